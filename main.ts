@@ -1,0 +1,2 @@
+const { runCli } = await import("./src/cli/main.ts");
+Deno.exit(await runCli(Deno.args));

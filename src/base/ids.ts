@@ -1,0 +1,15 @@
+const ALPHABET = "abcdefghijkmnpqrstuvwxyz23456789";
+
+/** Five random bits a character, without the look-alikes 0, 1, l and o. */
+export function randomToken(length: number): string {
+  return Array.from(crypto.getRandomValues(new Uint8Array(length)), (byte) => ALPHABET[byte % 32]).join("");
+}
+
+export function newId(prefix: string): string {
+  return `${prefix}-${isoTime(Date.now()).replace(/[-:]/g, "")}-${randomToken(10)}`;
+}
+
+/** Whole seconds, UTC. */
+export function isoTime(epochMs: number): string {
+  return new Date(epochMs).toISOString().replace(/\.\d+Z$/, "Z");
+}

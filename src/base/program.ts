@@ -1,0 +1,46 @@
+import { fromUtf8, utf8 } from "./text.ts";
+
+export interface Finished {
+  code: number;
+  stdout: string;
+  stderr: string;
+}
+
+/** The broker's own credentials never reach a program that it starts, the keeper aside. */
+export function environmentForChildren(): Record<string, string> {
+  const secret = /^(GPU_BROKER_(SECRET|STORE)|VAST(AI)?_API_KEY|PGPASSWORD)/;
+  return Object.fromEntries(Object.entries(Deno.env.toObject()).filter(([name]) => !secret.test(name)));
+}
+
+/** Runs a local program to its end. Null if it is not installed. */
+export async function runProgram(
+  program: string,
+  args: string[],
+  { input, cwd, timeoutMs = 60_000 }: { input?: string; cwd?: string; timeoutMs?: number } = {},
+): Promise<Finished | null> {
+  let child: Deno.ChildProcess;
+  try {
+    child = new Deno.Command(program, {
+      args,
+      cwd,
+      clearEnv: true,
+      env: environmentForChildren(),
+      stdin: input === undefined ? "null" : "piped",
+      stdout: "piped",
+      stderr: "piped",
+    }).spawn();
+  } catch (error) {
+    if (error instanceof Deno.errors.NotFound) return null;
+    throw error;
+  }
+  const timer = setTimeout(() => killChild(child), timeoutMs);
+  if (input !== undefined) ReadableStream.from([utf8(input)]).pipeTo(child.stdin).catch(() => {});
+  const { code, stdout, stderr } = await child.output().finally(() => clearTimeout(timer));
+  return { code, stdout: fromUtf8(stdout), stderr: fromUtf8(stderr) };
+}
+
+export function killChild(child: Deno.ChildProcess): void {
+  try {
+    child.kill("SIGKILL");
+  } catch { /* It has already ended. */ }
+}

@@ -1,0 +1,56 @@
+import { Notifier } from "../base/async.ts";
+import { stateFolder as defaultStateFolder } from "../base/state_folder.ts";
+import { Tasks } from "../base/tasks.ts";
+import type { JobContext } from "../jobs/context.ts";
+import { Fleet } from "../nodes/fleet.ts";
+import { Snapshots } from "../nodes/snapshot/take.ts";
+import { accessFromEnvironment, targetsOf } from "../nodes/target.ts";
+import { PolicySource } from "../policy/source.ts";
+import { openStore } from "../store/open.ts";
+import { keeperStarter } from "./keeper.ts";
+
+export interface Broker extends JobContext {
+  /** Its policy's demo nodes exist, and all that it says is marked as simulated. */
+  demo: boolean;
+  /** For failures of background work, which have no caller to tell. */
+  report(what: string, error: unknown): void;
+  close(): Promise<void>;
+}
+
+export interface OpenOptions {
+  /** The policy file. Default: found upward from the working directory. */
+  config?: string;
+  demo?: boolean;
+  stateFolder?: string;
+  /** This process reconciles by itself, so no detached keeper is started. Default: false. */
+  isKeeper?: boolean;
+  report?: Broker["report"];
+}
+
+/** Reads the environment and builds everything. It contacts no host, and a bad policy does not stop it. */
+export async function openBroker(options: OpenOptions = {}): Promise<Broker> {
+  const { demo = false, stateFolder = defaultStateFolder(), report = (): void => {} } = options;
+  const db = await openStore(stateFolder);
+  const policy = new PolicySource(db, { explicit: options.config, cwd: Deno.cwd(), stateFolder });
+  const activity = new Notifier();
+  const fleet = new Fleet(activity);
+  const access = accessFromEnvironment();
+  return {
+    db,
+    policy,
+    fleet,
+    activity,
+    access,
+    demo,
+    stateFolder,
+    report,
+    snapshots: new Snapshots(db, stateFolder),
+    tasks: new Tasks(activity, report),
+    targets: (approved, chosen = access) => Promise.resolve(targetsOf(approved, chosen, { demo })),
+    ensureKeeper: options.isKeeper ? (): void => {} : keeperStarter(stateFolder, () => policy.path, { demo }),
+    async close(): Promise<void> {
+      fleet.close();
+      await db.close();
+    },
+  };
+}

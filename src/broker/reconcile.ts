@@ -1,0 +1,71 @@
+import { PENDING_STAGES, selectAttempts } from "../jobs/attempt_store.ts";
+import { keepFollowing } from "../jobs/follow.ts";
+import { keepFetching } from "../jobs/outputs.ts";
+import { advanceQueue } from "../jobs/queue.ts";
+import { pruneSnapshots } from "../nodes/snapshot/store.ts";
+import type { Broker } from "./open.ts";
+
+const QUEUE_EVERY_MS = 1000;
+const DAY_MS = 86_400_000;
+
+export async function hasPendingWork({ db, policy }: Broker): Promise<boolean> {
+  if (!policy.path) return false;
+  return (await db.query(`SELECT 1 FROM attempts WHERE ${PENDING_STAGES} AND policy_path = ? LIMIT 1`, [policy.path]))
+    .length > 0;
+}
+
+/** Every command and call ends with this, which is what brings a dead keeper back. */
+export async function handOver(broker: Broker): Promise<void> {
+  try {
+    if (await hasPendingWork(broker)) broker.ensureKeeper();
+  } catch (error) {
+    broker.report("keeper", error);
+  }
+}
+
+async function pruneStore({ db }: Broker): Promise<void> {
+  const due = await db.query(
+    `INSERT INTO settings (name, value) VALUES ('pruned_on', ?)
+     ON CONFLICT (name) DO UPDATE SET value = excluded.value WHERE settings.value <> excluded.value RETURNING name`,
+    [new Date().toISOString().slice(0, 10)],
+  );
+  if (due.length === 0) return;
+  const needed = await db.query<{ snapshot_id: string }>(
+    `SELECT DISTINCT snapshot_id FROM attempts WHERE ${PENDING_STAGES}`,
+  );
+  await pruneSnapshots(db, needed.map(({ snapshot_id }) => snapshot_id));
+}
+
+/**
+ * One idempotent step of all background work. It only starts what is due, so a slow host holds up nothing else, and any
+ * number of processes may run it at once. Returns whether anything is pending.
+ */
+export async function reconcile(broker: Broker, onLacking: (variables: string[]) => void): Promise<boolean> {
+  const { db, tasks } = broker;
+  if (!broker.policy.path) return false;
+  const ref = await broker.policy.ref();
+  const active = await selectAttempts(db, "stage IN ('placed', 'fetching') AND policy_path = ?", [ref.policyPath]);
+  keepFollowing(broker, active);
+  keepFetching(broker, active);
+
+  const isQueued =
+    (await db.query("SELECT 1 FROM attempts WHERE stage = 'waiting' AND policy_path = ? LIMIT 1", [ref.policyPath]))
+      .length > 0;
+  if (isQueued) {
+    const [{ newest }] = await db.query<{ newest: number }>("SELECT MAX(seq) AS newest FROM attempts");
+    const holding = active.filter(({ phase }) => phase.stage === "placed").map(({ seq }) => seq).join();
+    tasks.offer(
+      "queue",
+      { everyMs: QUEUE_EVERY_MS, reasons: [`${newest} ${holding}`] },
+      async () => onLacking(await advanceQueue(broker, ref)),
+    );
+  }
+
+  tasks.offer("prune store", { everyMs: DAY_MS / 4 }, () => pruneStore(broker));
+  for (const { phase } of active) {
+    if (phase.stage !== "placed" || !phase.started) continue;
+    const node = broker.fleet.node(phase.placement.target);
+    tasks.offer(`prune ${node.id}`, { everyMs: DAY_MS / 4 }, () => node.link.request<void>("prune").then(() => {}));
+  }
+  return isQueued || active.length > 0;
+}

@@ -1,0 +1,36 @@
+import type { Command } from "commander";
+
+export interface CommandInfo {
+  summary: string;
+  example: string;
+  /** A command's code, and all that it imports, is loaded only when it is run. */
+  load(): Promise<{ define(command: Command): void }>;
+}
+
+// deno-fmt-ignore
+export const COMMANDS: Record<string, Record<string, CommandInfo>> = {
+  "Setting up:": {
+    demo: { summary: "Run a small training job in a scratch project", example: "demo", load: () => import("./demo.ts") },
+    "approve-policy": { summary: "Show what the policy allows, and approve it", example: "approve-policy", load: () => import("./approve_policy.ts") },
+  },
+  "Looking:": {
+    gpus: { summary: "List the GPUs and who holds them", example: "gpus --hosts gpu01", load: () => import("./gpus.ts") },
+    ps: { summary: "List the processes on the GPUs", example: "ps --all", load: () => import("./ps.ts") },
+    diagnose: { summary: "Name the cause of a failure in a log", example: "diagnose train.log", load: () => import("./diagnose.ts") },
+  },
+  "Jobs:": {
+    run: { summary: "Run a script on a free GPU", example: "run --queue jobs/train.py -- --lr 0.01", load: () => import("./run.ts") },
+    jobs: { summary: "List jobs", example: "jobs --sort-by loss", load: () => import("./jobs.ts") },
+    status: { summary: "Show a job or a sweep", example: "status k7mq", load: () => import("./status.ts") },
+    logs: { summary: "Print or follow a job's log", example: "logs -f k7mq", load: () => import("./logs.ts") },
+    wait: { summary: "Wait for jobs, sweeps or rentals", example: "wait k7mq x3fa", load: () => import("./wait.ts") },
+    stop: { summary: "Stop a job or a sweep", example: "stop k7mq", load: () => import("./stop.ts") },
+    retry: { summary: "Run a job, or a sweep's failed runs, with the current code", example: "retry k7mq --host gpu02", load: () => import("./retry.ts") },
+    fetch: { summary: "Bring outputs home from a host", example: "fetch k7mq", load: () => import("./fetch.ts") },
+  },
+  "Agents:": {
+    serve: { summary: "Serve MCP over stdio or HTTP", example: "serve --stdio", load: () => import("./serve.ts") },
+  },
+};
+
+export const COMMAND_NAMES = Object.values(COMMANDS).flatMap(Object.keys);

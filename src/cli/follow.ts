@@ -1,0 +1,81 @@
+import { constants } from "node:os";
+import { formatDuration, fromUtf8, printable, wholeCharacters } from "../base/text.ts";
+import { BrokerError, settled } from "../errors/error.ts";
+import { type Attempt, isDone, placementOf } from "../jobs/attempt.ts";
+import { findJob } from "../jobs/attempt_store.ts";
+import { withProjectPaths } from "../jobs/ending.ts";
+import { logSource } from "../jobs/log.ts";
+import { type JobView, jobView } from "../jobs/view.ts";
+import { waitFor } from "../jobs/wait.ts";
+import { metricsText, nearPath, outputsText, placeText, stateText, troubleLines } from "./job_text.ts";
+import { clearProgress, type Line, note, progress, write } from "./output.ts";
+import type { Session } from "./session.ts";
+
+const READ_BYTES = 256 * 1024;
+
+export function showProgress(job: JobView): void {
+  if (job.waiting_for) progress(`waiting for ${job.waiting_for}`);
+  else if (job.host_error) progress(`${job.host_error.code}: ${job.host_error.message}`);
+  else if (job.outputs_error) progress(`outputs pending: ${job.outputs_error.message}`);
+  else if (job.outputs_progress) progress(`outputs ${outputsText(job)}`);
+  else clearProgress();
+}
+
+/** Prints the log from `offset` until the job is done or `signal` aborts. Returns where it got to. */
+export async function followJob(
+  session: Session,
+  jobId: string,
+  offset: number,
+  signal?: AbortSignal,
+): Promise<{ attempt: Attempt; offset: number }> {
+  const { broker } = session;
+  const ref = await broker.policy.ref();
+  // With --json, stdout is for the result alone.
+  const stream = session.json ? Deno.stderr : Deno.stdout;
+  let isAnnounced = offset > 0;
+  const { value: attempt } = await waitFor(broker, { deadline: Infinity, signal }, async () => {
+    const attempt = await findJob(broker.db, ref, jobId);
+    const job = jobView(attempt);
+    if (!isAnnounced && job.runtime_sec !== null) {
+      isAnnounced = true;
+      note(
+        `${job.job_id} on ${placeText(job)}`,
+        ...(job.left_behind ? [`left behind: ${job.left_behind.join(", ")}`] : []),
+      );
+    }
+    while (job.runtime_sec !== null && job.reachable !== false && !signal?.aborted) {
+      const read = await settled(logSource(broker, attempt)(offset, READ_BYTES));
+      const bytes = read instanceof BrokerError ? new Uint8Array() : wholeCharacters(read.bytes);
+      if (bytes.length === 0) break;
+      offset += bytes.length;
+      clearProgress();
+      // Carriage returns are kept, so that progress bars still move.
+      write(
+        stream,
+        withProjectPaths(fromUtf8(bytes), placementOf(attempt)?.tree).split("\r").map(printable).join("\r"),
+      );
+    }
+    showProgress(job);
+    const isStuck = job.outputs_error?.retryable === false;
+    return { value: attempt, isDone: isDone(attempt) || isStuck, active: [attempt] };
+  });
+  clearProgress();
+  return { attempt, offset };
+}
+
+export function summaryLines(job: JobView): Line[] {
+  const time = job.runtime_sec === null ? "" : ` in ${formatDuration(job.runtime_sec)}`;
+  return [
+    [stateText(job.job_lifecycle), `${time}  ${metricsText(job.metrics)}`.trimEnd()],
+    ...(job.outputs === "home" && job.runtime_sec !== null ? [`outputs: ${nearPath(job.output_dir)}`] : []),
+    ...troubleLines(job),
+  ];
+}
+
+/** The job's own exit status, as a shell would give it, and never 0 for a job that did not succeed. */
+export function exitStatusOf({ job_lifecycle, outcome, outputs }: JobView): number {
+  if (job_lifecycle === "succeeded") return outputs === "pending" ? 1 : 0;
+  return outcome?.exit_code || (outcome?.signal ? 128 + Number(outcome.signal) : 1);
+}
+
+export const INTERRUPTED = 128 + constants.signals.SIGINT;

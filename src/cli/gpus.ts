@@ -1,0 +1,37 @@
+import type { Command } from "commander";
+import { checkGpus } from "../tools/check_gpus.ts";
+import type { HostError } from "../tools/each_node.ts";
+import { stateText } from "./job_text.ts";
+import { type Line, styled } from "./output.ts";
+import { toolFlags, withSession } from "./session.ts";
+import { table } from "./table.ts";
+
+export function memoryText(usedMib: number | null, totalMib: number | null): string {
+  const gib = (mib: number | null, digits: number): string => mib === null ? "?" : (mib / 1024).toFixed(digits);
+  return `${gib(usedMib, 1)}/${gib(totalMib, 0)} GiB`;
+}
+
+export function hostErrorLines(errors: HostError[]): Line[] {
+  return errors.flatMap(({ code, message, hint }) => [[styled("red", code), ` ${message}`], `  ${hint}`]);
+}
+
+export function define(command: Command): void {
+  const flags = toolFlags(command, checkGpus);
+  withSession(command, async (session) => {
+    session.report(await session.callForAll(checkGpus, flags(), "gpus"), ({ gpus, errors }) => [
+      ...table(
+        ["HOST", "GPU", "NAME", "USE", "MEMORY", "STATE", ""],
+        gpus.map((gpu) => [
+          gpu.host,
+          gpu.gpu_index,
+          gpu.name,
+          gpu.utilization_avg_pct === null ? null : `${Math.round(gpu.utilization_avg_pct)}%`,
+          memoryText(gpu.memory_used_MiB, gpu.memory_total_MiB),
+          stateText(gpu.availability),
+          gpu.why ?? "",
+        ]),
+      ),
+      ...hostErrorLines(errors),
+    ]);
+  });
+}

@@ -1,0 +1,29 @@
+import type { Command } from "commander";
+import { checkGpuProcesses } from "../tools/check_gpu_processes.ts";
+import { hostErrorLines } from "./gpus.ts";
+import { toolFlags, withSession } from "./session.ts";
+import { table } from "./table.ts";
+
+export function define(command: Command): void {
+  command.option("-a, --all", "everyone's processes");
+  const flags = toolFlags(command, checkGpuProcesses);
+  withSession(command, async (session) => {
+    const { all } = command.opts();
+    const result = await session.callForAll(
+      checkGpuProcesses,
+      { ...flags(), ...(all ? { user_filter: "" } : {}) },
+      "processes",
+    );
+    session.report(result, ({ processes, errors }) => [
+      ...(processes.length
+        ? table(
+          ["HOST", "GPU", "PID", "OWNER", "MiB", "JOB", "COMMAND"],
+          processes.map((
+            row,
+          ) => [row.host, row.gpu_index, row.pid, row.owner, row.memory_MiB, row.job_id, row.command]),
+        )
+        : [all ? "No process is on a GPU." : "No such process is on a GPU. --all shows everyone's."]),
+      ...hostErrorLines(errors),
+    ]);
+  });
+}

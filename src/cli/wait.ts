@@ -1,0 +1,43 @@
+import type { Command } from "commander";
+import type { JobView } from "../jobs/view.ts";
+import { waitForJobs } from "../tools/wait_for_jobs.ts";
+import { showProgress } from "./follow.ts";
+import { jobsTable, troubleLines } from "./job_text.ts";
+import { Exit, progress } from "./output.ts";
+import { type Session, toolFlags, withSession } from "./session.ts";
+
+type Waited = Awaited<ReturnType<typeof waitForJobs.run>>;
+
+/** Unlike the tool, waits for as long as it takes, unless `waitSec` says otherwise. */
+export async function waitWithProgress(
+  session: Session,
+  ids: string[],
+  { until, waitSec }: { until?: string; waitSec?: number } = {},
+): Promise<Waited> {
+  const deadline = Date.now() + (waitSec ?? Infinity) * 1000;
+  while (true) {
+    const wait_sec = Math.max(0, Math.min(1, (deadline - Date.now()) / 1000));
+    const result = await session.callForAll(waitForJobs, { job_ids: ids, until, wait_sec }, "jobs");
+    if (result.done || Date.now() >= deadline) return result;
+    if (ids.length === 1 && result.jobs.length) showProgress(result.jobs[0] as JobView);
+    else {progress(`${
+        result.jobs.filter(({ outputs }) => outputs && outputs !== "pending").length
+      } of ${ids.length} done`);}
+  }
+}
+
+export function define(command: Command): void {
+  command.argument("<id...>", "ids, or their last characters");
+  command.addHelpText(
+    "after",
+    "\nWithout --wait-sec it waits for as long as it takes. Exits 0 if what it waited for succeeded.",
+  );
+  toolFlags(command, waitForJobs, { only: ["until", "wait_sec"] });
+  withSession(command, async (session) => {
+    const result = await waitWithProgress(session, command.args, command.opts());
+    session.report(result, ({ jobs }) => [...jobsTable(jobs), ...jobs.flatMap((job) => troubleLines(job as JobView))]);
+    if (!result.done || result.jobs.some(({ outputs, job_lifecycle }) => outputs && job_lifecycle !== "succeeded")) {
+      throw new Exit(1);
+    }
+  });
+}

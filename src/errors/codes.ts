@@ -1,0 +1,56 @@
+interface CodeInfo {
+  retryable: boolean;
+  meaning: string;
+}
+
+const again = (meaning: string): CodeInfo => ({ retryable: true, meaning });
+const final = (meaning: string): CodeInfo => ({ retryable: false, meaning });
+
+export const CODES = {
+  DPKG_LOCK_CONTENTION: again("Another package manager is running on the host."),
+  NODE_UNREACHABLE: again("The host did not answer. Its jobs go on."),
+  TLS_PROXY_FAILURE: again("A proxy or a certificate check broke a download."),
+  NO_FREE_GPU: again("Every suitable GPU is in use, or the project holds `max_gpus`."),
+  RATE_LIMITED: again("Too many requests."),
+  PROVIDER_UNAVAILABLE: again("The cloud provider failed or did not answer."),
+  STORE_UNAVAILABLE: again("The store cannot be used at the moment. Running jobs are untouched."),
+  WORKLOAD_INTERRUPTED: again("The work was ended from outside: a dead model server, a reboot, preemption."),
+
+  NVML_VERSION_MISMATCH: final("The NVIDIA driver was upgraded and the old kernel module is still loaded."),
+  DRIVER_LIBRARY_MISMATCH: final("The driver is too old for the job's CUDA libraries."),
+  DOCKER_SOCKET_PERMISSION_DENIED: final("The login may not use Docker."),
+  GPU_UNAVAILABLE: final("No driver, no device, or a faulted GPU."),
+  SSH_AUTH_FAILED: final("The host refused the login."),
+  HOST_KEY_CHANGED: final("The host's SSH key is not the recorded one."),
+  HOST_KEY_UNKNOWN: final("The host's SSH key has never been recorded."),
+  DISK_FULL: final("A disk or a quota is full."),
+  PYTHON_UNAVAILABLE: final("The host lacks Python 3.9+ or the interpreter that the policy names."),
+  HOST_ERROR: final("A file or process operation failed, on a host or on this machine."),
+
+  INSUFFICIENT_VRAM: final("The GPU has too little memory for the job."),
+  HOST_OUT_OF_MEMORY: final("The host ran out of RAM."),
+  CUDA_ARCH_UNSUPPORTED: final("The job's libraries were not built for this GPU."),
+  PYTHON_MODULE_MISSING: final("The job's interpreter lacks a module."),
+  GUARD_VIOLATION: final("The guard refused the script, or something that it did."),
+  TIME_LIMIT_EXCEEDED: final("The job reached its time limit."),
+  JOB_FAILED: final("The job failed for no known cause."),
+
+  RESERVATION_EXPIRED: final("The reservation has expired or was released."),
+  HANDLE_SIGNATURE_INVALID: final("The handle is malformed, altered, or signed with another secret."),
+  HANDLE_SCOPE_INVALID: final("The handle is of the wrong kind."),
+  JOB_NOT_FOUND: final("No such job, sweep, task or rental."),
+
+  INVALID_ARGUMENT: final("An argument is missing, malformed or contradictory."),
+  LIMIT_EXCEEDED: final("A fixed limit on size or count was passed."),
+  POLICY_INVALID: final("The policy file is missing or cannot be read."),
+  POLICY_NOT_APPROVED: final("The policy has never been approved, or has changed since."),
+  POLICY_DENIED: final("The policy, or the caller's token, does not allow this."),
+  APPROVAL_REQUIRED: final("Only a human can do this."),
+  SMOKE_REQUIRED: final("A main job needs a successful smoke job, or a reason to skip it."),
+  FINGERPRINT_MISMATCH: final("The process is not the one that was inspected."),
+  BUDGET_EXCEEDED: final("The rental would pass the approved budget."),
+  STORE_TOO_NEW: final("A later version of gpubroker wrote the store."),
+  INTERNAL_ERROR: final("A fault in gpubroker."),
+} as const satisfies Record<string, CodeInfo>;
+
+export type ErrorCode = keyof typeof CODES;

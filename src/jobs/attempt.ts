@@ -1,0 +1,147 @@
+import type { ErrorBody } from "../errors/error.ts";
+import type { RunStart, RunState } from "../nodes/runner.ts";
+import type { Conflict } from "../nodes/sync/fetch.ts";
+import type { Target } from "../nodes/target.ts";
+import type { Place } from "../policy/place.ts";
+import type { ProjectRef } from "../policy/source.ts";
+import type { Cadence } from "./cadence.ts";
+import type { Metrics } from "./metrics.ts";
+import type { JobRequest } from "./request.ts";
+
+export const ACTIVE_LIFECYCLES = ["queued", "launch_outcome_unknown", "running", "stopping"] as const;
+export const FINAL_LIFECYCLES = ["succeeded", "failed", "cancelled", "process_gone_unknown_outcome"] as const;
+export type Lifecycle = typeof ACTIVE_LIFECYCLES[number] | typeof FINAL_LIFECYCLES[number];
+
+/** Committed before the host hears of the run, and enough to find it again without the policy. */
+export interface Placement {
+  /** New for every try, because a host starts an id at most once, and a settled one never. */
+  runId: string;
+  target: Target;
+  hostState: string;
+  hostHome: string;
+  tree: string;
+  workspace: string | null;
+  /** The write roots that come home from the workspace. */
+  roots: Place[];
+  /** As the host spells them. */
+  writable: string[];
+  leftBehind: string[];
+}
+
+export interface Waiting {
+  stage: "waiting";
+  lifecycle: "queued";
+  waitingFor: string;
+  /** The GPUs that later jobs must leave alone; "*" stands for all. */
+  wants: string[];
+}
+
+export interface Placed {
+  stage: "placed";
+  /** "queued" here means pending in Slurm. */
+  lifecycle: typeof ACTIVE_LIFECYCLES[number];
+  placement: Placement;
+  started: RunStart | null;
+  waitingFor?: string;
+  graceSec?: number;
+  unreachable?: ErrorBody;
+}
+
+export interface Ending {
+  lifecycle: typeof FINAL_LIFECYCLES[number];
+  terminalStatus: "success" | "failure" | "signaled" | "launcher_error" | "not_started" | "unknown";
+  exitCode: number | null;
+  signal: number | null;
+  /** Epoch seconds, by the host's clock where it ran. */
+  endedAt: number;
+  error?: ErrorBody;
+  logTail: string;
+  logSize: number;
+}
+
+export interface Over extends Ending {
+  stage: "over";
+  placement: Placement | null;
+  started: RunStart | null;
+  outputs: "home" | "pending" | "conflict" | "lost";
+  conflicts?: Conflict[];
+  /** While outputs are pending: how far they are, or what keeps them. */
+  transfer?: { done: number; total: number };
+  outputsError?: ErrorBody;
+  acknowledged?: boolean;
+}
+
+export type Phase = Waiting | Placed | Over;
+
+export interface Attempt extends ProjectRef {
+  /** The order of the queue. */
+  seq: number;
+  id: string;
+  jobId: string;
+  number: number;
+  owner: string;
+  sweepId: string | null;
+  createdAt: number;
+  /** Until then, some process is busy starting it. */
+  claimedUntil: number;
+  request: JobRequest;
+  phase: Phase;
+  cadence: Cadence;
+  metrics: Metrics;
+}
+
+export function waiting(waitingFor: string, wants: string[] = []): Waiting {
+  return { stage: "waiting", lifecycle: "queued", waitingFor, wants };
+}
+
+/** For an attempt that ends without ever having run. */
+export function neverRan(lifecycle: "failed" | "cancelled", error?: ErrorBody): Over {
+  return {
+    stage: "over",
+    lifecycle,
+    terminalStatus: error ? "launcher_error" : "not_started",
+    exitCode: null,
+    signal: null,
+    endedAt: Date.now() / 1000,
+    error,
+    logTail: "",
+    logSize: 0,
+    placement: null,
+    started: null,
+    outputs: "home",
+  };
+}
+
+export function finish({ placement, started }: Placed, ending: Ending): Over {
+  return { stage: "over", ...ending, placement, started, outputs: placement.workspace ? "pending" : "home" };
+}
+
+/**
+ * Total and idempotent, because a host's report may be late, be repeated or skip states. `ending` is given when the
+ * report proves that a run which may have started is over.
+ */
+export function observe(phase: Phase, seen: RunState, ending?: Ending): Phase {
+  if (phase.stage !== "placed" || phase.placement.runId !== seen.id) return phase;
+  const { unreachable: _, waitingFor: __, ...placed } = phase;
+  const isStopping = phase.lifecycle === "stopping";
+  if (ending) return finish({ ...placed, started: ("started" in seen && seen.started) || placed.started }, ending);
+  switch (seen.state) {
+    case "alive":
+      return { ...placed, started: seen.started, lifecycle: isStopping || seen.stopping ? "stopping" : "running" };
+    case "pending":
+      return placed.started || isStopping ? placed : { ...placed, lifecycle: "queued", waitingFor: seen.reason };
+    case "refused":
+    case "over":
+      return isStopping ? neverRan("cancelled") : waiting("its turn");
+    case "unknown":
+      return placed;
+  }
+}
+
+export function isDone({ phase }: Attempt): boolean {
+  return phase.stage === "over" && phase.outputs !== "pending";
+}
+
+export function placementOf({ phase }: Attempt): Placement | null {
+  return phase.stage === "waiting" ? null : phase.placement;
+}

@@ -1,0 +1,133 @@
+import { constants } from "node:os";
+import { isWithin } from "../base/paths.ts";
+import { cleanLog, formatDuration, shorten } from "../base/text.ts";
+import { diagnose, knownCause } from "../errors/diagnose.ts";
+import { type ErrorBody, errorBody } from "../errors/error.ts";
+import type { RunOutcome, RunStart } from "../nodes/runner.ts";
+import type { Ending, Placement } from "./attempt.ts";
+
+export interface Evidence {
+  outcome: RunOutcome;
+  started: RunStart | null;
+  /** The end of the log, as written. */
+  log: string;
+  logSize: number;
+  placement: Pick<Placement, "tree" | "writable" | "leftBehind">;
+}
+
+/** Tracebacks name the snapshot. Whoever reads them wants the project's own file. */
+export function withProjectPaths(log: string, tree: string | undefined): string {
+  return tree ? log.replaceAll(`${tree}/`, "") : log;
+}
+
+function lastLines(text: string, lines: number, characters: number): string {
+  const tail = text.trimEnd().split("\n").slice(-lines).join("\n");
+  if (tail.length <= characters) return tail;
+  const cut = tail.slice(-characters);
+  return cut.slice(cut.indexOf("\n") + 1).toWellFormed();
+}
+
+function signalName(number: number): string {
+  return Object.entries(constants.signals).find(([, value]) => value === number)?.[0] ?? `signal ${number}`;
+}
+
+/** The kernel refuses native code without a word about the guard, so its refusals are known by their look. */
+function kernelRefusal(lines: string[], { started, placement }: Evidence): ErrorBody | null {
+  const denied =
+    /Permission denied|File .* cannot be opened|unable to open database file|readonly database|\bEACCES\b|errno = 13/i;
+  // The audit hook answers for Python's own writes, so a plain PermissionError has another cause.
+  const line = lines.slice(-8).findLast((line) => denied.test(line) && !/^\s|PermissionError|publickey/.test(line));
+  if (!line || started?.confinement !== "kernel") return null;
+  const path = /(?:^|[\s'"‘(])(\/[^\s'"’):]+)/.exec(line.replace(/\S+\.(cc|cpp|c|h):\d+/g, ""))?.[1];
+  if (path && placement.writable.some((root) => isWithin(path, root))) return null;
+  return errorBody(
+    "GUARD_VIOLATION",
+    `The kernel refused a write${path ? ` to ${path}` : ""} outside the write roots (policy key: write_roots).`,
+    {
+      hint:
+        "Write under GPU_BROKER_OUTPUT_DIR, or ask a human to add the folder to write_roots or cache_roots and approve it.",
+      evidence: [shorten(line, 500)],
+    },
+  );
+}
+
+/** Why a run that ended by itself failed. */
+export function failureOf(evidence: Evidence): ErrorBody {
+  const { outcome, placement } = evidence;
+  const log = withProjectPaths(cleanLog(evidence.log), placement.tree);
+  const lines = log.split("\n").filter((line) => line.trim());
+  if (outcome.oom_killer_ran) {
+    return knownCause("HOST_OUT_OF_MEMORY", ["SIGKILL, and the kernel's out-of-memory killer ran"]);
+  }
+  // A kill comes from outside, whatever the log said before it.
+  const known = outcome.signal === 9 || outcome.signal === 15
+    ? null
+    : diagnose(log, "job") ?? kernelRefusal(lines, evidence);
+  if (known) return known;
+  const how = outcome.signal ? `was ended by ${signalName(outcome.signal)}` : `exited with code ${outcome.exit_code}`;
+  const missed = /No such file|FileNotFound/.test(lines.slice(-5).join("\n")) && placement.leftBehind.length;
+  const hint = outcome.signal === 9
+    ? "Someone killed it, or the host ran out of RAM. Check `dmesg` on the host, then retry."
+    : missed
+    ? `This host has only a copy of the project, without: ${
+      placement.leftBehind.join(", ")
+    }. List data in data_roots, and checkpoints in inputs.`
+    : "Read log_tail, or more with read_job_log. Correct the code, then retry, which runs the current code.";
+  return errorBody("JOB_FAILED", `The job ${how}.`, {
+    hint,
+    evidence: lines.slice(-1).map((line) => shorten(line, 500)),
+  });
+}
+
+function verdictOf(evidence: Evidence): Pick<Ending, "lifecycle" | "error"> {
+  const { outcome, started } = evidence;
+  if (outcome.error) {
+    return { lifecycle: "failed", error: errorBody(outcome.error.code, outcome.error.message, outcome.error) };
+  }
+  const resume = "Retry it, from its last checkpoint if it has one.";
+  switch (outcome.reason) {
+    case "stopped":
+      return { lifecycle: "cancelled" };
+    case "time_limit": {
+      const ranFor = `ran for ${formatDuration(outcome.ended_at - (started?.started_at ?? outcome.ended_at))}`;
+      return { lifecycle: "failed", error: knownCause("TIME_LIMIT_EXCEEDED", [ranFor]) };
+    }
+    case "terminated":
+      return {
+        lifecycle: "failed",
+        error: errorBody("WORKLOAD_INTERRUPTED", "The job was ended from outside, as by a shutdown or a logout.", {
+          hint: resume,
+        }),
+      };
+    case "lost": {
+      const message =
+        "The job's processes are gone, and its exit status was not recorded: the host restarted, or its supervisor was killed.";
+      const hint = `Its log and outputs show how far it got. ${resume}`;
+      return { lifecycle: "process_gone_unknown_outcome", error: errorBody("WORKLOAD_INTERRUPTED", message, { hint }) };
+    }
+    default:
+      return outcome.exit_code === 0 ? { lifecycle: "succeeded" } : { lifecycle: "failed", error: failureOf(evidence) };
+  }
+}
+
+export function endingOf(evidence: Evidence): Ending {
+  const { reason, exit_code: exitCode, signal, ended_at: endedAt } = evidence.outcome;
+  const verdict = verdictOf(evidence);
+  const log = withProjectPaths(cleanLog(evidence.log), evidence.placement.tree);
+  const byExit = verdict.lifecycle === "succeeded" ? "success" : "failure";
+  return {
+    ...verdict,
+    terminalStatus: reason === "launch_error"
+      ? "launcher_error"
+      : signal
+      ? "signaled"
+      : exitCode === null
+      ? "unknown"
+      : byExit,
+    exitCode,
+    signal,
+    endedAt,
+    logTail: verdict.error ? lastLines(log, 25, 2500) : lastLines(log, 10, 600),
+    logSize: evidence.logSize,
+  };
+}

@@ -1,0 +1,124 @@
+import {
+  type CallToolResult,
+  CLIENT_CAPABILITIES_META_KEY,
+  type ClientCapabilities,
+  inputRequired,
+  type ListToolsResult,
+  ProtocolError,
+  ProtocolErrorCode,
+  Server,
+  type ServerContext,
+} from "@modelcontextprotocol/server";
+import { VERSION } from "../base/self.ts";
+import { didYouMean } from "../base/suggest.ts";
+import { quote } from "../base/text.ts";
+import type { Broker } from "../broker/open.ts";
+import { type BrokerError, invalidArgument, toBrokerError } from "../errors/error.ts";
+import type { Caller } from "../jobs/context.ts";
+import { TOOLS } from "../tools/all.ts";
+import { AnswerNeeded, call } from "../tools/call.ts";
+import { inputSchemaOf } from "../tools/input_schema.ts";
+import type { Confirm } from "../tools/tool.ts";
+
+/** Codex shows only the first 512 characters for certain, so those stand alone. */
+const INSTRUCTIONS = `Runs Python on GPUs within limits that a human approved; use it instead of ssh. \
+run_python_on_gpu picks a free GPU (queue: true waits for one); with wait_sec it returns the outcome, metrics and log \
+tail. For longer jobs call wait_for_jobs until done, rather than polling. run_sweep starts many runs at once. Jobs \
+outlive this session. Every error has a code, retryable and a hint: follow the hint. Only a human can approve a policy change.
+Scripts write under $GPU_BROKER_OUTPUT_DIR and append JSON lines to $GPU_BROKER_METRICS. Pass a request_key to make a call safe to repeat.
+Inference: list_nodes, reserve_node, dispatch_inference, get_result, release_node.
+Renting costs money: search_offers, rent_node, wait_for_jobs, and destroy_node when the outputs are home.`;
+
+const LIST_CACHE = { ttlMs: 3_600_000, cacheScope: "public" } as const;
+let listing: ListToolsResult | undefined;
+
+function listTools(): ListToolsResult {
+  return listing ??= {
+    tools: TOOLS.map((tool) => ({
+      name: tool.name,
+      description: tool.description,
+      inputSchema: inputSchemaOf(tool) as ListToolsResult["tools"][number]["inputSchema"],
+      annotations: {
+        readOnlyHint: tool.changes === false,
+        destructiveHint: tool.destructive ?? false,
+        openWorldHint: tool.scope === "rent",
+      },
+    })),
+  };
+}
+
+export function errorResult({ body }: BrokerError): CallToolResult {
+  return { isError: true, content: [{ type: "text", text: JSON.stringify(body) }], structuredContent: { ...body } };
+}
+
+/** In both protocol eras the SDK carries the question to the client and then calls the handler again with the answer. */
+function confirmThrough(server: Server, { mcpReq }: ServerContext): Confirm | undefined {
+  const declared = (mcpReq.envelope as Record<string, ClientCapabilities> | undefined)?.[CLIENT_CAPABILITIES_META_KEY];
+  const elicitation = (declared ?? server.getClientCapabilities())?.elicitation;
+  if (!elicitation || (elicitation.url && !elicitation.form)) return undefined;
+  return (question) => {
+    const response = mcpReq.inputResponses?.approval as { action?: string; content?: { code?: unknown } } | undefined;
+    if (!response) return Promise.reject(new AnswerNeeded(question));
+    return Promise.resolve(response.action === "accept" ? String(response.content?.code ?? "") : null);
+  };
+}
+
+export interface ServerOptions {
+  /** A promise, so that a store that cannot be opened fails calls and not the server. */
+  broker(): Promise<Broker>;
+  caller: Caller;
+  onCall?(tool: string, result: string): void;
+}
+
+/** The low-level server, because the high-level one reports invalid arguments as plain text. */
+export function createServer({ broker, caller, onCall }: ServerOptions): Server {
+  const server = new Server({ name: "gpubroker", version: VERSION }, {
+    capabilities: { tools: {} },
+    instructions: INSTRUCTIONS,
+    cacheHints: { "tools/list": LIST_CACHE, "server/discover": LIST_CACHE },
+  });
+  server.setRequestHandler("tools/list", listTools);
+  server.setRequestHandler("tools/call", async ({ params }, context) => {
+    const tool = TOOLS.find(({ name }) => name === params.name);
+    if (!tool) {
+      const message = `There is no tool ${quote(params.name)}.${
+        didYouMean(params.name, TOOLS.map(({ name }) => name))
+      }`;
+      throw new ProtocolError(
+        ProtocolErrorCode.InvalidParams,
+        message,
+        invalidArgument(message, "tools/list names them.").body,
+      );
+    }
+    try {
+      const confirm = caller.via === "stdio" ? confirmThrough(server, context) : undefined;
+      const output = await call(tool, params.arguments, {
+        broker: await broker(),
+        caller,
+        signal: context.mcpReq.signal,
+        confirm,
+      });
+      onCall?.(tool.name, "ok");
+      const text = JSON.stringify(tool.text?.(output) ?? output);
+      return {
+        content: [{ type: "text", text }],
+        structuredContent: output,
+        ...(tool.meta ? { _meta: tool.meta } : {}),
+      };
+    } catch (cause) {
+      if (cause instanceof AnswerNeeded) {
+        const { message, label } = cause.question;
+        const requestedSchema = {
+          type: "object" as const,
+          properties: { code: { type: "string" as const, title: label } },
+          required: ["code"],
+        };
+        return inputRequired({ inputRequests: { approval: inputRequired.elicit({ message, requestedSchema }) } });
+      }
+      const error = toBrokerError(cause);
+      onCall?.(tool.name, error.code);
+      return errorResult(error);
+    }
+  });
+  return server;
+}

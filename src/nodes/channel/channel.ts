@@ -1,0 +1,134 @@
+import { Memo } from "../../base/collections.ts";
+import { killChild } from "../../base/program.ts";
+import { BrokerError, type ErrorBody, messageOf } from "../../errors/error.ts";
+import { encodeFrame, FrameDecoder } from "./frames.ts";
+
+export interface Reply<T> {
+  result: T;
+  body: Uint8Array;
+}
+
+export interface RequestOptions {
+  body?: Uint8Array;
+  /** Gets the pieces of a streamed answer. The channel reads on only when it has returned. */
+  onChunk?(chunk: Uint8Array): void;
+}
+
+export interface HostFacts {
+  state: string;
+  home: string;
+  user: string;
+  pid: number;
+}
+
+/** A helper that has started, and the streams to it. */
+export interface HelperProcess {
+  child: Deno.ChildProcess;
+  reader: ReadableStreamDefaultReader<Uint8Array>;
+  writer: WritableStreamDefaultWriter<Uint8Array>;
+}
+
+interface Header {
+  id?: number;
+  event?: string;
+  run_id?: string;
+  more?: boolean;
+  result?: unknown;
+  error?: Pick<ErrorBody, "code" | "message" | "hint">;
+}
+
+interface Pending extends PromiseWithResolvers<Reply<unknown>>, RequestOptions {}
+
+const PING_AFTER_SEC = 4;
+
+export function unreachable(node: string, cause: string): BrokerError {
+  const hint = "Check the network and that the host is up, then try again. Jobs on it go on.";
+  return new BrokerError("NODE_UNREACHABLE", `${node}: ${cause}`, { hint, retryAfterSeconds: 5 });
+}
+
+/** Requests, replies and events over one helper's stdin and stdout. */
+export class Channel {
+  facts!: HostFacts;
+  /** Answers that hold for as long as this connection does. */
+  readonly memo = new Memo<unknown>();
+  closedBy: BrokerError | null = null;
+  readonly #pending = new Map<number, Pending>();
+  readonly #watchdog: ReturnType<typeof setInterval>;
+  #nextId = 1;
+  /** Counted in ticks, so that a laptop's sleep is not taken for a host's silence. */
+  #silentSec = 0;
+
+  constructor(
+    private readonly node: string,
+    private readonly helper: HelperProcess,
+    private readonly options: { silenceLimitSec: number; onEvent(): void },
+  ) {
+    this.#watchdog = setInterval(() => this.#checkSilence(), 1000);
+    this.#read().then(() => "the connection was lost", messageOf).then((cause) => this.close(cause));
+  }
+
+  get isBusy(): boolean {
+    return this.#pending.size > 0;
+  }
+
+  async request<T>(op: string, args: object = {}, options?: RequestOptions): Promise<T> {
+    return (await this.exchange<T>(op, args, options)).result;
+  }
+
+  exchange<T>(op: string, args: object, options: RequestOptions = {}): Promise<Reply<T>> {
+    if (this.closedBy) return Promise.reject(this.closedBy);
+    const id = this.#nextId++;
+    const pending = { ...Promise.withResolvers<Reply<unknown>>(), onChunk: options.onChunk };
+    this.#pending.set(id, pending);
+    this.helper.writer.write(encodeFrame({ id, op, args }, options.body))
+      .catch(() => this.close("the connection was lost"));
+    return pending.promise as Promise<Reply<T>>;
+  }
+
+  close(cause = "the connection was closed"): void {
+    if (this.closedBy) return;
+    this.closedBy = unreachable(this.node, cause);
+    clearInterval(this.#watchdog);
+    for (const { reject } of this.#pending.values()) reject(this.closedBy);
+    this.#pending.clear();
+    this.helper.writer.abort().catch(() => {});
+    this.helper.reader.cancel().catch(() => {});
+    killChild(this.helper.child);
+    this.options.onEvent();
+  }
+
+  #checkSilence(): void {
+    this.#silentSec = this.isBusy ? this.#silentSec + 1 : 0;
+    if (this.#silentSec === PING_AFTER_SEC) this.request("ping").catch(() => {});
+    if (this.#silentSec >= this.options.silenceLimitSec) this.close("the host stopped answering");
+  }
+
+  async #read(): Promise<void> {
+    const decoder = new FrameDecoder<Header>();
+    while (true) {
+      const { value } = await this.helper.reader.read();
+      if (!value) return;
+      this.#silentSec = 0;
+      for (const { header, body } of decoder.push(value)) this.#onFrame(header, body);
+    }
+  }
+
+  #onFrame(header: Header, body: Uint8Array): void {
+    if (header.event) return this.options.onEvent();
+    const pending = this.#pending.get(header.id!);
+    if (!pending) return;
+    if (header.more) {
+      try {
+        pending.onChunk?.(body);
+      } catch (error) {
+        // The rest of the stream has nowhere to go.
+        pending.reject(error);
+        this.close("a transfer was abandoned");
+      }
+      return;
+    }
+    this.#pending.delete(header.id!);
+    if (header.error) pending.reject(BrokerError.from(header.error, `${this.node}: `));
+    else pending.resolve({ result: header.result, body });
+  }
+}

@@ -1,0 +1,170 @@
+import { Notifier, Semaphore, sleep, TIMED_OUT, within } from "../../base/async.ts";
+import { statOf } from "../../base/paths.ts";
+import { BrokerError, toBrokerError } from "../../errors/error.ts";
+import type { Target } from "../target.ts";
+import { type Role, SilentLogin, startHelper } from "./boot.ts";
+import { Channel, type HostFacts, type Reply, type RequestOptions, unreachable } from "./channel.ts";
+import { dropMaster, planSsh, type SshPlan } from "./ssh.ts";
+
+export type Lane = "upload" | "download";
+
+const REFUSED_LOGIN = ["SSH_AUTH_FAILED", "HOST_KEY_CHANGED", "HOST_KEY_UNKNOWN"];
+const MAX_BACKOFF_MS = 30_000;
+const LANE_IDLE_MS = 10_000;
+/** How long a caller waits for a second try at a host whose first one ended in a time-out. */
+const PATIENCE_MS = 1500;
+
+/** sshd drops connections at random once ten are waiting to log in. */
+const loginsPerHop = new Map<string, Semaphore>();
+
+interface Failure {
+  error: BrokerError;
+  count: number;
+  retryAt: number;
+  wasSlow: boolean;
+}
+
+/** The way to one host: a warm channel that reconnects by itself, and separate ones for bulk data. */
+export class Link {
+  /** A run may have ended, or the connection was lost. */
+  readonly events = new Notifier();
+  #channel: Channel | null = null;
+  #connecting: Promise<Channel> | null = null;
+  #failure: Failure | null = null;
+  #mayLogIn = true;
+  #plan: SshPlan | null = null;
+  #closed = false;
+  readonly #lanes = new Map<Lane, { channel: Promise<Channel>; users: number; idle?: ReturnType<typeof setTimeout> }>();
+
+  constructor(private readonly target: Target) {}
+
+  /** After a refused login nothing retries until a person or an agent asks again. */
+  allowLogin(): void {
+    this.#mayLogIn = true;
+  }
+
+  async channel(): Promise<Channel> {
+    if (this.#channel && !this.#channel.closedBy) return this.#channel;
+    const failure = this.#failure;
+    if (failure && !this.#connecting && !this.#mayRetry(failure)) throw failure.error;
+    this.#connecting ??= this.#connect().finally(() => this.#connecting = null);
+    if (!failure?.wasSlow) return this.#connecting;
+    const channel = await within(this.#connecting, failure.retryAt + PATIENCE_MS);
+    if (channel === TIMED_OUT) throw failure.error;
+    return channel;
+  }
+
+  async facts(): Promise<HostFacts> {
+    return (await this.channel()).facts;
+  }
+
+  /** For requests that are safe to repeat: a channel that turns out to be dead is replaced once. */
+  async exchange<T>(op: string, args: object = {}, options?: RequestOptions): Promise<Reply<T>> {
+    const channel = await this.channel();
+    try {
+      return await channel.exchange<T>(op, args, options);
+    } catch (error) {
+      if (error !== channel.closedBy) throw error;
+      return await (await this.channel()).exchange<T>(op, args, options);
+    }
+  }
+
+  async request<T>(op: string, args?: object, options?: RequestOptions): Promise<T> {
+    return (await this.exchange<T>(op, args, options)).result;
+  }
+
+  /** Bulk data has channels of its own, so that `stop` never waits behind it. */
+  async transfer<T>(name: Lane, work: (channel: Channel) => Promise<T>): Promise<T> {
+    await this.channel();
+    const lane = this.#lanes.get(name) ?? { channel: this.#open("transfer"), users: 0 };
+    this.#lanes.set(name, lane);
+    const retire = (): void => {
+      if (this.#lanes.get(name) === lane) this.#lanes.delete(name);
+      lane.channel.then((channel) => channel.close(), () => {});
+    };
+    clearTimeout(lane.idle);
+    lane.users++;
+    let channel: Channel | undefined;
+    try {
+      channel = await lane.channel;
+      if (!channel.closedBy) return await work(channel);
+    } finally {
+      lane.users--;
+      if (!channel || channel.closedBy) retire();
+      else if (lane.users === 0) lane.idle = setTimeout(retire, LANE_IDLE_MS);
+    }
+    return await this.transfer(name, work);
+  }
+
+  close(): void {
+    this.#closed = true;
+    this.#channel?.close();
+    for (const lane of this.#lanes.values()) {
+      clearTimeout(lane.idle);
+      lane.channel.then((channel) => channel.close(), () => {});
+    }
+  }
+
+  #mayRetry({ error, retryAt }: Failure): boolean {
+    if (Date.now() < retryAt) return false;
+    // A master that someone else has opened since, with `gpubroker connect` perhaps, needs no login.
+    const hasMaster = (): boolean => Boolean(this.#plan?.controlPath && statOf(this.#plan.controlPath));
+    return !REFUSED_LOGIN.includes(error.code) || this.#mayLogIn || hasMaster();
+  }
+
+  async #connect(): Promise<Channel> {
+    const began = Date.now();
+    try {
+      this.#channel = await this.#open(this.target.kind === "slurm" ? "slurm" : "direct");
+      this.#failure = null;
+      this.events.notify();
+      return this.#channel;
+    } catch (cause) {
+      const error = toBrokerError(cause);
+      const count = (this.#failure?.count ?? 0) + 1;
+      const wasSlow = Date.now() - began > 3000;
+      const backoff = Math.min((wasSlow ? 5000 : 250) * 2 ** (count - 1), wasSlow ? MAX_BACKOFF_MS : 5000);
+      this.#failure = { error, count, wasSlow, retryAt: Date.now() + backoff };
+      this.#mayLogIn = false;
+      throw error;
+    }
+  }
+
+  async #open(role: Role): Promise<Channel> {
+    const { id, address, python } = this.target;
+    if (this.#closed) throw unreachable(id, "the connection was closed");
+    const plan = this.#plan = address.ssh && await planSsh(address.ssh);
+    const start = (): ReturnType<typeof startHelper> =>
+      startHelper(id, address, { plan, role, fallbackPython: python ?? "" });
+    const helper = plan ? await logIn(plan, start) : await start();
+    const channel = new Channel(id, helper, {
+      silenceLimitSec: role === "transfer" ? 120 : 12,
+      onEvent: () => role !== "transfer" && this.events.notify(),
+    });
+    channel.facts = await channel.request<HostFacts>("hello");
+    if (this.#closed) channel.close();
+    return channel;
+  }
+}
+
+async function logIn<T>(plan: SshPlan, start: () => Promise<T>): Promise<T> {
+  if (!loginsPerHop.has(plan.firstHop)) loginsPerHop.set(plan.firstHop, new Semaphore(6));
+  for (let tries = 1;; tries++) {
+    const hadMaster = plan.controlPath !== null && statOf(plan.controlPath) !== null;
+    try {
+      // A login that hangs gives up its place, so that dead hosts behind a jump host do not hold up live ones.
+      const [started] = await loginsPerHop.get(plan.firstHop)!.run(async () => {
+        const starting = start();
+        await within(starting, Date.now() + 1500);
+        return [starting];
+      });
+      return await started;
+    } catch (error) {
+      const wasTurnedAway = error instanceof BrokerError && error.code === "NODE_UNREACHABLE" &&
+        /_exchange_identification|Connection (closed|reset) by/.test(error.message);
+      if (tries < 3 && wasTurnedAway) await sleep(100 + Math.random() * 300 * tries);
+      else if (tries === 1 && hadMaster && error instanceof SilentLogin) await dropMaster(plan);
+      else throw error;
+    }
+  }
+}

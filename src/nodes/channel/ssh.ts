@@ -1,0 +1,110 @@
+import { keyOf } from "../../base/hash.ts";
+import { expandHome, statOf } from "../../base/paths.ts";
+import { runProgram } from "../../base/program.ts";
+import { BrokerError } from "../../errors/error.ts";
+import type { SshLogin } from "../target.ts";
+
+export const CONNECT_TIMEOUT_SEC = 8;
+
+export interface SshPlan {
+  /** Options only; the destination and the command follow `--`. */
+  args: string[];
+  destination: string;
+  env: Record<string, string>;
+  /** The socket of the shared connection, or null if none can be had. */
+  controlPath: string | null;
+  /** The user's own ssh config set that socket up, so it is not ours to close. */
+  isUsersMaster: boolean;
+  /** The machine that sees the connection attempt first: a jump host, or the host itself. */
+  firstHop: string;
+}
+
+export function sshOptions(settings: Record<string, string | number>): string[] {
+  return Object.entries(settings).flatMap(([name, value]) => ["-o", `${name}=${value}`]);
+}
+
+/** Short, because the path of a socket is limited to about 100 bytes, and local, because homes may be on NFS. */
+function controlFolder(): string | null {
+  const folder = `/tmp/gpubroker-ssh-${Deno.uid()}`;
+  try {
+    Deno.mkdirSync(folder, { mode: 0o700 });
+  } catch { /* Whether what is there will do is checked next. */ }
+  const info = statOf(folder, { follow: false });
+  return info?.isDirectory && info.uid === Deno.uid() && (info.mode! & 0o077) === 0 ? folder : null;
+}
+
+export function baseSshArgs(login: SshLogin): string[] {
+  return [
+    ...(login.sshConfig ? ["-F", login.sshConfig] : []),
+    ...(login.user ? ["-l", login.user] : []),
+    ...sshOptions(login.options ?? {}),
+  ];
+}
+
+/** What ssh makes of its configuration for this login, by lower-case keyword. */
+export async function effectiveSshConfig(login: SshLogin): Promise<Map<string, string[]>> {
+  const result = await runProgram("ssh", [...baseSshArgs(login), "-G", "--", login.destination], { timeoutMs: 10_000 });
+  if (result?.code !== 0) {
+    throw new BrokerError(
+      "HOST_ERROR",
+      result ? `ssh rejects its configuration: ${result.stderr.trim()}` : "ssh is not installed.",
+      {
+        hint: result ? "Correct the ssh config, or GPU_BROKER_SSH_CONFIG." : "Install the OpenSSH client.",
+      },
+    );
+  }
+  const config = new Map<string, string[]>();
+  for (const [, keyword, value] of result.stdout.matchAll(/^(\S+) (.*)$/gm)) {
+    config.set(keyword, [...config.get(keyword) ?? [], value]);
+  }
+  return config;
+}
+
+function keyArgs({ sshKey, sshKeyOnly }: SshLogin, configured: string[]): string[] {
+  if (!sshKey) return [];
+  if (sshKeyOnly) return ["-i", sshKey, ...sshOptions({ IdentitiesOnly: "yes" })];
+  // Naming one key hides ssh's default ones, so they are named again after it.
+  return [sshKey, ...configured.filter((key) => statOf(expandHome(key)))].flatMap((key) => ["-i", key]);
+}
+
+export async function planSsh(login: SshLogin, { persist = "5m" }: { persist?: string } = {}): Promise<SshPlan> {
+  const config = await effectiveSshConfig(login);
+  const first = (keyword: string): string | undefined => config.get(keyword)?.[0];
+  const usersPath = first("controlpath") && first("controlmaster") !== "false" ? first("controlpath")! : null;
+  const folder = usersPath ? null : controlFolder();
+  // Logins that differ in any setting must not ride on each other's connection.
+  const controlPath = usersPath ??
+    (folder && `${folder}/${keyOf([[...config], login.sshKeyOnly && login.sshKey], 24)}`);
+  const sharing: Record<string, string> = folder
+    ? { ControlMaster: "auto", ControlPath: controlPath!, ControlPersist: persist }
+    : first("controlpersist") === "no"
+    ? { ControlPersist: persist }
+    : {};
+  const settings = {
+    ...sharing,
+    ConnectTimeout: CONNECT_TIMEOUT_SEC,
+    ServerAliveInterval: 10,
+    ServerAliveCountMax: 3,
+    ClearAllForwardings: "yes",
+    ForwardAgent: "no",
+    ForwardX11: "no",
+    RemoteCommand: "none",
+  };
+  return {
+    args: [...baseSshArgs(login), ...keyArgs(login, config.get("identityfile") ?? []), "-T", ...sshOptions(settings)],
+    destination: login.destination,
+    // An agent from an earlier login may be gone; the current one is the better guess then.
+    env: login.sshAgent && statOf(login.sshAgent) ? { SSH_AUTH_SOCK: login.sshAgent } : {},
+    controlPath,
+    isUsersMaster: usersPath !== null,
+    firstHop: first("proxyjump") ?? first("proxycommand") ?? `${first("hostname")}:${first("port")}`,
+  };
+}
+
+/** After sleep or a change of network, a master can live on a dead connection and hang all that use it. */
+export async function dropMaster(plan: SshPlan): Promise<void> {
+  // "stop" takes the user's own master out of use without cutting their sessions.
+  const command = plan.isUsersMaster ? "stop" : "exit";
+  const done = await runProgram("ssh", [...plan.args, "-O", command, "--", plan.destination], { timeoutMs: 2000 });
+  if (done?.code !== 0 && !plan.isUsersMaster && plan.controlPath) await Deno.remove(plan.controlPath).catch(() => {});
+}

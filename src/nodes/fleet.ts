@@ -1,0 +1,75 @@
+import type { Notifier } from "../base/async.ts";
+import { Link } from "./channel/link.ts";
+import { DirectRunner } from "./direct_runner.ts";
+import { GpuReader } from "./gpus/reader.ts";
+import type { Runner } from "./runner.ts";
+import type { Target } from "./target.ts";
+
+interface Connection {
+  link: Link;
+  runner: Runner;
+  gpus: GpuReader;
+  /** Grows whenever a run on the node may have changed. */
+  hints: { count: number };
+}
+
+export interface Node extends Connection {
+  id: string;
+  target: Target;
+}
+
+/** One connection for each address, made on first use and kept warm. */
+export class Fleet {
+  readonly #connections = new Map<string, Connection>();
+  readonly #closing = new AbortController();
+
+  /** `changes` is notified on every hint from any node. */
+  constructor(private readonly changes: Notifier) {}
+
+  node(target: Target): Node {
+    const key = connectionKey(target);
+    if (!this.#connections.has(key)) this.#connections.set(key, this.#connect(target));
+    return { ...this.#connections.get(key)!, id: target.id, target };
+  }
+
+  allowLogins(): void {
+    for (const { link } of this.#connections.values()) link.allowLogin();
+  }
+
+  close(): void {
+    this.#closing.abort();
+    for (const { link } of this.#connections.values()) link.close();
+  }
+
+  #connect(target: Target): Connection {
+    const link = new Link(target);
+    const connection = {
+      link,
+      runner: new DirectRunner(link),
+      gpus: new GpuReader(target.id, link),
+      hints: { count: 0 },
+    };
+    (async (): Promise<void> => {
+      for await (const _ of connection.runner.changes(this.#closing.signal)) {
+        connection.hints.count++;
+        this.changes.notify();
+      }
+    })();
+    return connection;
+  }
+}
+
+export function connectionKey({ id, address }: Target): string {
+  return JSON.stringify([id, address]);
+}
+
+/** A part of one of a run's files, and the file's size. */
+export async function readRunFile(
+  node: Node,
+  runId: string,
+  file: "log" | "metrics",
+  { offset, length }: { offset: number; length: number },
+): Promise<{ bytes: Uint8Array; size: number }> {
+  const { result, body } = await node.link.exchange<{ size: number }>("read", { id: runId, file, offset, length });
+  return { bytes: body, size: result.size };
+}

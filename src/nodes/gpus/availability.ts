@@ -1,0 +1,89 @@
+import { sum } from "../../base/collections.ts";
+import type { Settings } from "../../policy/schema.ts";
+import type { Node } from "../fleet.ts";
+import type { Gpu, GpuProcess } from "./parse.ts";
+import type { Reading } from "./reader.ts";
+
+/** The record in a GPU's lease. It is empty when the holder has a /tmp of its own. */
+export interface Holder {
+  run_id?: string;
+  job_id?: string;
+  project_key?: string;
+  name?: string;
+  user?: string;
+  heartbeat_age_sec?: number | null;
+}
+
+export interface GpuStatus extends Gpu {
+  availability: "available" | "busy" | "reserved" | "unknown_unavailable";
+  why: string | null;
+  holder: Holder | null;
+  /** Whether the policy lets this project use it. */
+  allowed: boolean;
+}
+
+export interface NodeSurvey {
+  reading: Reading;
+  gpus: GpuStatus[];
+}
+
+/** Desktop programs open compute contexts too, and hold them all day. */
+const DESKTOP =
+  /^(Xorg|X|Xwayland|gnome-[\w-]+|mutter[\w-]*|kwin\w*|plasmashell|sddm[\w-]*|gdm[\w-]*|xdg-desktop-portal[\w-]*|nautilus|snapd-desktop-integration|chrome|chromium[\w-]*|firefox[\w-]*|brave|msedge|code|cursor|electron|slack|discord|zoom|spotify|steam\w*|obs|nxnode\.bin|rustdesk|anydesk|teamviewer\w*|sunshine|dcvagent)$/i;
+
+/** Less than any CUDA context takes. */
+const NO_CONTEXT_MIB = 100;
+
+function isDesktop({ name }: GpuProcess): boolean {
+  return name.includes("--type=gpu-process") || DESKTOP.test(name.split(" ")[0].split("/").at(-1)!);
+}
+
+type Verdict = [GpuStatus["availability"], string | null];
+
+function judge(gpu: Gpu, processes: GpuProcess[] | undefined, holder: Holder | null, settings: Settings): Verdict {
+  if (holder) return ["reserved", `held by ${holder.job_id ?? "another run"}${holder.user ? ` (${holder.user})` : ""}`];
+  if (gpu.fault) return ["unknown_unavailable", gpu.fault];
+  if (gpu.mig) return ["unknown_unavailable", "MIG is enabled, and slices are not offered"];
+  if (gpu.used === null || gpu.free === null) return ["unknown_unavailable", "its memory cannot be read"];
+  const work = processes?.find((process) => !isDesktop(process));
+  if (work) return ["busy", `a compute process is on it${work.pid === null ? "" : ` (pid ${work.pid})`}`];
+  // What the host's other programs take of shared memory is not use of the GPU.
+  const used = gpu.unified ? sum((processes ?? []).map(({ memory }) => memory ?? 0)) : gpu.used;
+  if (used > settings.busy_memory_mib) return ["busy", `${used} MiB are in use`];
+  if (!processes && used > NO_CONTEXT_MIB) {
+    return ["unknown_unavailable", `${used} MiB are in use, and its processes cannot be listed`];
+  }
+  if (gpu.free < settings.min_free_memory_mib) return ["busy", `only ${gpu.free} MiB are free (min_free_memory_mib)`];
+  return ["available", gpu.unified ? "its memory is shared with the host" : null];
+}
+
+export function leaseHolders(node: Node, reading: Reading): Promise<Record<string, Holder | undefined>> {
+  return node.link.request("leases", { uuids: reading.gpus.map(({ uuid }) => uuid) });
+}
+
+/** Judges a reading together with the leases as they are now. */
+export async function surveyNode(node: Node, settings: Settings, reading: Reading): Promise<NodeSurvey> {
+  const holders = await leaseHolders(node, reading);
+  const names = settings.allowed_gpu_names;
+  const gpus = reading.gpus.map((gpu): GpuStatus => {
+    const holder = holders[gpu.uuid] ?? null;
+    const [availability, why] = judge(gpu, reading.processes.get(gpu.uuid), holder, settings);
+    const allowed = (names.length === 0 || names.some((part) => gpu.name.includes(part))) &&
+      (node.target.gpuIndices?.includes(gpu.index) ?? true);
+    return { ...gpu, availability, why, holder, allowed };
+  });
+  return { reading, gpus };
+}
+
+/** Cards report a little less than their nominal size: 81,559 MiB is an 80 GB card, and 23,034 MiB a 24 GB one. */
+export function nominalGb(totalMib: number): number {
+  const gib = totalMib / 1024;
+  return [2, 3, 4, 6, 8, 10, 11, 12, 16, 20, 24, 32, 40, 48, 64, 80, 94, 96, 128, 141, 180, 192]
+    .find((size) => size >= gib - 0.01 && size * 0.93 <= gib) ?? Math.round(gib);
+}
+
+/** An index, which more programs understand, unless CUDA would number the GPUs differently from nvidia-smi. */
+export function visibleAs(gpu: Gpu, all: Gpu[]): string {
+  const isShifted = all.some(({ fault, mig, index }, position) => fault || mig || index !== position);
+  return isShifted && !gpu.unified ? gpu.uuid : String(gpu.index);
+}

@@ -1,0 +1,158 @@
+import { cleanLog, shorten } from "../../base/text.ts";
+import { diagnose } from "../../errors/diagnose.ts";
+import { BrokerError } from "../../errors/error.ts";
+import type { Link } from "../channel/link.ts";
+import {
+  deadGpu,
+  type Gpu,
+  type GpuProcess,
+  gpuQuery,
+  OPTIONAL_FIELDS,
+  parseGpus,
+  parseProcesses,
+  PROCESS_QUERY,
+} from "./parse.ts";
+
+export interface Reading {
+  /** `performance.now()` times. */
+  beganAt: number;
+  finishedAt: number;
+  gpus: Gpu[];
+  /** By GPU uuid. A GPU that is missing here has an unknown list. */
+  processes: Map<string, GpuProcess[]>;
+  loadAvg: number;
+  warnings: string[];
+}
+
+interface Output {
+  text: string;
+  exit_code: number;
+}
+
+interface RawReading {
+  outputs: Output[];
+  load_avg: number;
+  memory_kib: { MemTotal: number; MemAvailable?: number };
+}
+
+/** Without persistence mode, nvidia-smi can take half a minute on a healthy host. */
+const TIMEOUT_SEC = 60;
+const MAX_GPUS = 32;
+const RECENT_MS = 2000;
+
+/** Reads one host's GPUs, one probe at a time, and remembers the last reading. */
+export class GpuReader {
+  #last: Reading | null = null;
+  #probe: Promise<Reading> | null = null;
+  #hung: BrokerError | null = null;
+  #optional = OPTIONAL_FIELDS;
+
+  constructor(private readonly node: string, private readonly link: Link) {}
+
+  /** A reading that began at `since` or later. */
+  fresh(since: number = performance.now()): Promise<Reading> {
+    return this.#read(({ beganAt }) => beganAt >= since);
+  }
+
+  /** A reading up to two seconds old. */
+  recent(): Promise<Reading> {
+    const since = performance.now() - RECENT_MS;
+    return this.#read(({ finishedAt }) => finishedAt >= since);
+  }
+
+  async #read(willDo: (reading: Reading) => boolean): Promise<Reading> {
+    while (!this.#last || !willDo(this.#last)) {
+      this.#probe ??= this.#take().finally(() => this.#probe = null);
+      // A hung driver costs one time-out; later probes go on behind the scenes.
+      if (this.#hung) {
+        this.#probe.catch(() => {});
+        throw this.#hung;
+      }
+      await this.#probe;
+    }
+    return this.#last;
+  }
+
+  async #take(): Promise<Reading> {
+    try {
+      this.#last = await this.#query();
+      this.#hung = null;
+      return this.#last;
+    } catch (error) {
+      this.#hung = error instanceof BrokerError && /nvidia-smi does not answer/.test(error.message) ? error : null;
+      throw error;
+    }
+  }
+
+  #run(queries: string[][]): Promise<RawReading> {
+    return this.link.request("nvidia_smi", { queries, timeout_sec: TIMEOUT_SEC });
+  }
+
+  async #query(): Promise<Reading> {
+    await this.link.channel();
+    const beganAt = performance.now();
+    const raw = await this.#run([gpuQuery(this.#optional), PROCESS_QUERY]);
+    const [main] = raw.outputs;
+    if (this.#optional.length && (main.exit_code === 2 || /not a valid field/.test(main.text))) {
+      // One unknown field fails the whole query. The newest is the likeliest culprit.
+      this.#optional = this.#optional.slice(0, -1);
+      return await this.#query();
+    }
+    const reading: Reading = {
+      beganAt,
+      finishedAt: 0,
+      gpus: [],
+      processes: new Map(),
+      loadAvg: raw.load_avg,
+      warnings: [],
+    };
+    this.#add(reading, raw);
+    if (/device handle/i.test(main.text)) await this.#readOneByOne(reading);
+    if (reading.gpus.every(({ name }) => name === "unknown")) throw this.#failure(main);
+    reading.warnings = [
+      ...main.text.split("\n").filter((line) => /^WARNING/.test(line)),
+      ...reading.gpus.flatMap(({ index, fault }) => fault ? [`GPU ${index} has failed: ${fault}`] : []),
+    ];
+    return { ...reading, finishedAt: performance.now() };
+  }
+
+  #add(reading: Reading, { outputs: [main, apps], memory_kib: ram }: RawReading): Gpu[] {
+    const gpus = parseGpus(main.text, this.#optional);
+    const processes = parseProcesses(apps.text, apps.exit_code);
+    for (const gpu of gpus) {
+      const own = processes?.filter(({ uuid }) => uuid === gpu.uuid);
+      if (own) reading.processes.set(gpu.uuid, own);
+      if (!gpu.unified || ram.MemAvailable === undefined) continue;
+      gpu.total = Math.floor(ram.MemTotal / 1024);
+      gpu.free = Math.floor(ram.MemAvailable / 1024);
+      gpu.used = gpu.total - gpu.free;
+    }
+    reading.gpus.push(...gpus);
+    return gpus;
+  }
+
+  /** One dead GPU can fail the whole command, although the others answer when asked alone. */
+  async #readOneByOne(reading: Reading): Promise<void> {
+    const before = reading.gpus;
+    reading.gpus = [];
+    for (let index = 0; index < MAX_GPUS; index++) {
+      const only = ["-i", String(index)];
+      const raw = await this.#run([[...gpuQuery(this.#optional), ...only], [...PROCESS_QUERY, ...only]]);
+      const { text } = raw.outputs[0];
+      if (this.#add(reading, raw).length) continue;
+      if (!/device handle|GPU is lost|Unknown Error/i.test(text)) break;
+      reading.gpus.push(deadGpu(index, shorten(text.trim(), 200)));
+    }
+    const unique = new Map([...before, ...reading.gpus].map((gpu) => [gpu.index, gpu]));
+    reading.gpus = [...unique.values()].sort((a, b) => a.index - b.index);
+  }
+
+  #failure({ text, exit_code }: Output): BrokerError {
+    const said = shorten(cleanLog(text).trim().replace(/\s+/g, " "), 300) || "nothing";
+    const cause = diagnose(text, "host") ?? {
+      code: exit_code === 18 ? "NVML_VERSION_MISMATCH" as const : "GPU_UNAVAILABLE" as const,
+      hint: "Run nvidia-smi on the host to see why, and use another host meanwhile.",
+    };
+    return BrokerError.from({ ...cause, message: `${this.node}: nvidia-smi (exit ${exit_code}) said: ${said}` });
+  }
+}

@@ -1,0 +1,101 @@
+import { chunks } from "../../base/collections.ts";
+import { BrokerError } from "../../errors/error.ts";
+import { type Db, insert, placeholders } from "../../store/db.ts";
+
+export type SnapshotFile = [path: string, hash: string, executable: boolean, size: number];
+
+export interface Manifest {
+  files: SnapshotFile[];
+  symlinks: [path: string, target: string][];
+  /** Too large to count as code, so treated as data. */
+  large: string[];
+  /** Ignored entries and secrets, which never leave this machine. */
+  others: string[];
+}
+
+export interface Snapshot {
+  id: string;
+  /** Depends on the code alone. */
+  codeHash: string;
+  manifest: Manifest;
+}
+
+const KEEP_MS = 30 * 86_400_000;
+
+/** Marks the snapshot as in use. False if the store does not have it. */
+export async function touchSnapshot(db: Db, id: string): Promise<boolean> {
+  return (await db.query("UPDATE snapshots SET used_at = ? WHERE id = ? RETURNING id", [Date.now(), id])).length > 0;
+}
+
+export async function saveSnapshot(
+  db: Db,
+  { id, manifest }: Snapshot,
+  read: (file: SnapshotFile) => Uint8Array,
+): Promise<void> {
+  const now = Date.now();
+  const byHash = new Map(manifest.files.map((file) => [file[1], file]));
+  for (const hashes of chunks([...byHash.keys()], 500)) {
+    const sql = `SELECT hash, used_at FROM blobs WHERE hash IN (${placeholders(hashes)})`;
+    // A blob that is old enough to be pruned this very moment is simply written again.
+    const present = await db.query<{ hash: string; used_at: number }>(sql, hashes);
+    for (const { hash, used_at } of present) if (now - used_at < KEEP_MS / 2) byHash.delete(hash);
+  }
+  for (const files of bySize([...byHash.values()])) {
+    const rows = files.map((file) => ({ hash: file[1], used_at: now, data: read(file) }));
+    await db.transaction((tx) =>
+      insert(tx, "blobs", rows, "ON CONFLICT (hash) DO UPDATE SET used_at = excluded.used_at")
+    );
+  }
+  await insert(db, "snapshots", [{ id, used_at: now, manifest: JSON.stringify(manifest) }], "ON CONFLICT DO NOTHING");
+}
+
+/** Batches of a few megabytes, so that neither memory nor a transaction grows with the project. */
+export function bySize(files: SnapshotFile[]): SnapshotFile[][] {
+  const batches: SnapshotFile[][] = [];
+  let bytes = Infinity;
+  for (const file of files) {
+    if (bytes + file[3] > 4 * 1024 * 1024 || batches.at(-1)!.length >= 500) {
+      batches.push([]);
+      bytes = 0;
+    }
+    batches.at(-1)!.push(file);
+    bytes += file[3];
+  }
+  return batches;
+}
+
+function pruned(): BrokerError {
+  const hint = "Code is kept for 30 days after its last use. Launch the job again to run the current code.";
+  return new BrokerError("JOB_NOT_FOUND", "The job's code is no longer in the store.", { hint });
+}
+
+export async function loadManifest(db: Db, id: string): Promise<Manifest> {
+  const [row] = await db.query<{ manifest: string }>("SELECT manifest FROM snapshots WHERE id = ?", [id]);
+  if (!row) throw pruned();
+  return JSON.parse(row.manifest);
+}
+
+export async function loadBlobs(db: Db, files: SnapshotFile[]): Promise<Uint8Array[]> {
+  const hashes = files.map(([, hash]) => hash);
+  const sql = `SELECT hash, data FROM blobs WHERE hash IN (${placeholders(hashes)})`;
+  const found = new Map(
+    (await db.query<{ hash: string; data: Uint8Array }>(sql, hashes)).map((row) => [row.hash, row.data]),
+  );
+  if (hashes.some((hash) => !found.has(hash))) throw pruned();
+  return hashes.map((hash) => found.get(hash) ?? new Uint8Array());
+}
+
+/** Drops snapshots that have not been used for 30 days and are not in `needed`, and then the files that only they had. */
+export async function pruneSnapshots(db: Db, needed: string[]): Promise<void> {
+  for (const id of needed) await touchSnapshot(db, id);
+  const cutoff = Date.now() - KEEP_MS;
+  await db.query("DELETE FROM snapshots WHERE used_at < ?", [cutoff]);
+  const old = await db.query<{ hash: string }>("SELECT hash FROM blobs WHERE used_at < ?", [cutoff]);
+  const unused = new Set(old.map(({ hash }) => hash));
+  for (const { id } of unused.size ? await db.query<{ id: string }>("SELECT id FROM snapshots") : []) {
+    for (const [, hash] of (await loadManifest(db, id)).files) unused.delete(hash);
+  }
+  for (const hashes of chunks([...unused], 200)) {
+    await db.query(`DELETE FROM blobs WHERE used_at < ? AND hash IN (${placeholders(hashes)})`, [cutoff, ...hashes]);
+  }
+}

@@ -1,0 +1,143 @@
+import { basename, dirname, join, relative, resolve } from "node:path";
+import { Memo, sum } from "../../base/collections.ts";
+import { keyOf, sha256 } from "../../base/hash.ts";
+import { isWithin, readTextIfExists, stampOf, statOf, writeAtomic } from "../../base/paths.ts";
+import { controlHostName } from "../../base/state_folder.ts";
+import { formatBytes, plural } from "../../base/text.ts";
+import { BrokerError } from "../../errors/error.ts";
+import type { Policy } from "../../policy/parse.ts";
+import { isInside, outermost, type Place } from "../../policy/place.ts";
+import type { Db } from "../../store/db.ts";
+import { listProject } from "./list.ts";
+import { isPrivateKey } from "./secrets.ts";
+import { loadManifest, type Manifest, saveSnapshot, type Snapshot, touchSnapshot } from "./store.ts";
+
+const MAX_FILES = 50_000;
+const MAX_BYTES = 512 * 1024 * 1024;
+const MAX_CODE_FILE_BYTES = 10 * 1024 * 1024;
+/** File times can be this coarse, so a younger file may change again without its stamp showing it. */
+const SETTLED_MS = 2000;
+
+/** By path: the file's stamp, and its hash or null for a private key. */
+type HashCache = Map<string, [stamp: string, hash: string | null]>;
+
+class ChangedMeanwhile extends Error {}
+
+/** The roots that lie in the project. They are never part of a snapshot. */
+export function projectRoots({ settings }: Policy): Place[] {
+  const { write_roots, output_roots, data_roots, cache_roots } = settings;
+  return outermost([...write_roots, ...output_roots, ...data_roots, ...cache_roots].filter(isInside));
+}
+
+function checkLimits(sizes: [path: string, size: number][]): void {
+  const bytes = sum(sizes.map(([, size]) => size));
+  if (sizes.length <= MAX_FILES && bytes <= MAX_BYTES) return;
+  const byCount = sizes.length > MAX_FILES;
+  const folders = [...Map.groupBy(sizes, ([path]) => path.includes("/") ? `${path.split("/")[0]}/` : "./")]
+    .map(([folder, files]) => ({ folder, count: files.length, bytes: sum(files.map(([, size]) => size)) }))
+    .sort((a, b) => byCount ? b.count - a.count : b.bytes - a.bytes)
+    .slice(0, 5)
+    .map(({ folder, count, bytes }) => `${folder} (${plural(count, "file")}, ${formatBytes(bytes)})`);
+  const message = `The project's code is ${plural(sizes.length, "file")} and ${formatBytes(bytes)}; a snapshot holds ` +
+    `at most 50,000 files and 512 MiB. The largest folders: ${folders.join(", ")}.`;
+  throw new BrokerError("LIMIT_EXCEEDED", message, { hint: "Add what is not code to .gitignore or to data_roots." });
+}
+
+/** A link must lead to the same place from a snapshot: relative within the project, absolute beyond it. */
+function linkTarget(root: string, path: string): string {
+  const folder = dirname(join(root, path));
+  const target = resolve(folder, Deno.readLinkSync(join(root, path)));
+  return isWithin(target, root) ? relative(folder, target) || "." : target;
+}
+
+/** Freezes a project's code into the store, reading only the files that have changed. */
+export class Snapshots {
+  readonly #caches = new Map<string, HashCache>();
+  readonly #manifests = new Memo<Manifest>(4);
+
+  constructor(private readonly db: Db, private readonly stateFolder: string) {}
+
+  manifest(id: string): Promise<Manifest> {
+    return this.#manifests.get(id, () => loadManifest(this.db, id));
+  }
+
+  /** `entry` names files that are code even if git ignores them. */
+  async take(policy: Policy, entry: string[]): Promise<Snapshot> {
+    for (let tries = 1;; tries++) {
+      try {
+        const snapshot = await this.#scan(policy, entry);
+        if (!await touchSnapshot(this.db, snapshot.id)) await this.#save(policy.root, snapshot);
+        this.#manifests.get(snapshot.id, () => Promise.resolve(snapshot.manifest));
+        return snapshot;
+      } catch (error) {
+        if (!(error instanceof ChangedMeanwhile || error instanceof Deno.errors.NotFound)) throw error;
+        if (tries < 5) continue;
+        const hint = "If it is not code, add it to .gitignore or move it to a write root.";
+        throw new BrokerError("HOST_ERROR", `A file keeps changing while the code is read: ${error.message}`, { hint });
+      }
+    }
+  }
+
+  #save(root: string, snapshot: Snapshot): Promise<void> {
+    return saveSnapshot(this.db, snapshot, ([path, hash]) => {
+      const bytes = Deno.readFileSync(join(root, path));
+      if (sha256(bytes) === hash) return bytes;
+      this.#caches.get(root)?.delete(path);
+      throw new ChangedMeanwhile(path);
+    });
+  }
+
+  async #scan(policy: Policy, entry: string[]): Promise<Snapshot> {
+    const { root } = policy;
+    const { code, others } = await listProject(root, projectRoots(policy), entry);
+    const manifest: Manifest = { files: [], symlinks: [], large: [], others };
+    const regular: [string, Deno.FileInfo][] = [];
+    for (const path of code) {
+      const info = statOf(`${root}/${path}`, { follow: false });
+      if (!info) continue;
+      if (info.isSymlink) manifest.symlinks.push([path, linkTarget(root, path)]);
+      else if (info.size > MAX_CODE_FILE_BYTES && !entry.includes(path)) manifest.large.push(path);
+      else regular.push([path, info]);
+    }
+    checkLimits(regular.map(([path, { size }]) => [path, size]));
+    const hashes = this.#hashAll(root, regular);
+    for (const [index, [path, { mode, size }]] of regular.entries()) {
+      const hash = hashes[index];
+      if (hash) manifest.files.push([path, hash, (mode! & 0o100) !== 0, size]);
+      else others.push(path);
+    }
+    const codeHash = sha256(JSON.stringify([manifest.files, manifest.symlinks]));
+    return { id: keyOf([codeHash, manifest.large, others]), codeHash, manifest };
+  }
+
+  #hashAll(root: string, files: [string, Deno.FileInfo][]): (string | null)[] {
+    const cacheFile = join(this.stateFolder, "hashes", `${keyOf([controlHostName(), root])}.json`);
+    const before = this.#caches.get(root) ?? readCache(cacheFile);
+    const after: HashCache = new Map();
+    const settledBefore = Date.now() - SETTLED_MS;
+    let hasLearned = false;
+    const hashes = files.map(([path, info]) => {
+      const stamp = stampOf(info);
+      const known = before.get(path);
+      if (known?.[0] === stamp) return after.set(path, known), known[1];
+      const bytes = Deno.readFileSync(join(root, path));
+      const hash = isPrivateKey(basename(path), bytes) ? null : sha256(bytes);
+      if (info.ctime!.getTime() < settledBefore) {
+        after.set(path, [stamp, hash]);
+        hasLearned = true;
+      }
+      return hash;
+    });
+    this.#caches.set(root, after);
+    if (hasLearned) writeAtomic(cacheFile, JSON.stringify([...after]));
+    return hashes;
+  }
+}
+
+function readCache(path: string): HashCache {
+  try {
+    return new Map(JSON.parse(readTextIfExists(path) ?? "[]"));
+  } catch {
+    return new Map();
+  }
+}

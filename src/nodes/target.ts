@@ -1,0 +1,154 @@
+import { keyOf } from "../base/hash.ts";
+import { expandHome, homeFolder, statOf } from "../base/paths.ts";
+import { didYouMean } from "../base/suggest.ts";
+import { quote } from "../base/text.ts";
+import { invalidArgument, policyDenied } from "../errors/error.ts";
+import type { Policy } from "../policy/parse.ts";
+import { DESTINATION, type SlurmSettings } from "../policy/schema.ts";
+import { tomlLine } from "../policy/toml.ts";
+import { resolve } from "node:path";
+
+/** What the environment says about logins and interpreters. A job keeps what held when it was submitted. */
+export interface Access {
+  sshConfig?: string;
+  sshKey?: string;
+  /** The key is to be used alone, as gpu-mcp did, rather than ahead of the user's other keys. */
+  sshKeyOnly?: boolean;
+  sshAgent?: string;
+  user?: string;
+  python?: string;
+}
+
+export interface SshLogin extends Omit<Access, "python"> {
+  destination: string;
+  /** `-o` settings. */
+  options?: Record<string, string>;
+}
+
+/** All that is needed to reach a helper. Runs keep theirs, so that they stay reachable whatever the policy becomes. */
+export interface Address {
+  /** Null for this machine. */
+  ssh: SshLogin | null;
+  stateDir: string | null;
+  /** The host's own folder below `stateDir`; `{host}` stands for its name. */
+  folder: string;
+  /** For a demo node: one "uuid|name|MiB" a line. */
+  simulatedGpus?: string;
+}
+
+/** Local, SSH, rented and demo nodes differ only in this data. */
+export interface Target {
+  id: string;
+  kind: "local" | "ssh" | "demo" | "rental" | "slurm";
+  address: Address;
+  python?: string;
+  shared?: boolean;
+  gpuIndices?: number[];
+  slurm?: SlurmSettings;
+}
+
+export const DEDICATED_KEYS = ["~/.ssh/gpu_mcp_key", "~/.ssh/gpubroker_key"];
+
+export function accessFromEnvironment(): Access {
+  const variable = (name: string): string | undefined => Deno.env.get(name) || undefined;
+  const path = (name: string): string | undefined => variable(name) && resolve(expandHome(variable(name)!));
+  const namedKey = path("GPU_MCP_SSH_KEY");
+  return {
+    sshConfig: path("GPU_BROKER_SSH_CONFIG"),
+    sshKey: namedKey ?? DEDICATED_KEYS.map((key) => expandHome(key)).find((key) => statOf(key)),
+    sshKeyOnly: namedKey !== undefined,
+    sshAgent: variable("SSH_AUTH_SOCK"),
+    user: variable("GPU_MCP_USER"),
+    python: variable("GPU_MCP_PYTHON"),
+  };
+}
+
+function hostPart(destination: string): string {
+  return destination.slice(destination.lastIndexOf("@") + 1).toLowerCase();
+}
+
+function firstLabel(host: string): string {
+  return /^[\d.]+$/.test(host) ? host : host.split(".")[0];
+}
+
+export function isThisMachine(destination: string): boolean {
+  const [host, own] = [hostPart(destination), Deno.hostname().toLowerCase()];
+  const user = destination.includes("@") ? destination.slice(0, destination.lastIndexOf("@")) : null;
+  if (user !== null && user !== (Deno.env.get("USER") ?? Deno.env.get("LOGNAME"))) return false;
+  return /^(localhost|::1|127(\.\d+){3})$/.test(host) || host === own || host === firstLabel(own);
+}
+
+export function loginTo(destination: string, { python: _, ...access }: Access): SshLogin | null {
+  return isThisMachine(destination) ? null : { destination, ...access };
+}
+
+export const DEMO_NODES: Record<string, [model: string, memoryMib: number, count: number]> = {
+  "demo-a100": ["NVIDIA A100-SXM4-80GB", 81_920, 2],
+  "demo-h100": ["NVIDIA H100 80GB HBM3", 81_559, 4],
+  "demo-rtx4090": ["NVIDIA GeForce RTX 4090", 24_564, 1],
+};
+
+function demoTarget(id: string): Target {
+  const [model, memory, count] = DEMO_NODES[id];
+  // Leases are host-wide, so each user's demo gets GPUs of its own.
+  const rows = Array.from(
+    { length: count },
+    (_, i) => `GPU-demo-${keyOf([homeFolder(), id, i], 16)}|${model}|${memory}`,
+  );
+  return {
+    id,
+    kind: "demo",
+    address: { ssh: null, stateDir: null, folder: `{host}-${id}`, simulatedGpus: rows.join("\n") },
+  };
+}
+
+export function targetsOf({ settings }: Policy, access: Access, { demo }: { demo: boolean }): Target[] {
+  const python = settings.python ?? access.python;
+  const hosts = settings.nodes.map((id): Target => {
+    if (demo && Object.hasOwn(DEMO_NODES, id)) return { ...demoTarget(id), python };
+    const own = Object.hasOwn(settings.hosts, id) ? settings.hosts[id] : {};
+    const ssh = loginTo(id, access);
+    return {
+      id,
+      kind: ssh ? "ssh" : "local",
+      address: { ssh, stateDir: own.state_dir ?? null, folder: "{host}" },
+      python: own.python ?? python,
+      shared: own.shared,
+      gpuIndices: own.gpu_indices,
+    };
+  });
+  const clusters = Object.entries(settings.slurm).map(([name, slurm]): Target => ({
+    id: `slurm:${name}`,
+    kind: "slurm",
+    // Named for the cluster: a login name often stands for several machines, which share this folder.
+    address: { ssh: loginTo(slurm.login, access), stateDir: slurm.state_dir ?? null, folder: `slurm-${name}` },
+    python: slurm.python ?? (slurm.modules.length ? undefined : python),
+    slurm,
+  }));
+  return [...hosts, ...clusters];
+}
+
+/** Accepts a node's id, or its full or short host name in any case. */
+export function findTarget(targets: Target[], name: string): Target {
+  const wanted = hostPart(name.trim());
+  const ids = targets.map(({ id }) => id);
+  const tests: ((target: Target) => boolean)[] = [
+    ({ id }) => id === name,
+    ({ id }) => hostPart(id) === wanted,
+    ({ id, kind }) => firstLabel(hostPart(id)) === wanted || (kind === "rental" && id.endsWith(`:${wanted}`)),
+  ];
+  for (const test of name.startsWith("-") ? [] : tests) {
+    const found = targets.filter(test);
+    if (found.length === 1) return found[0];
+    if (found.length > 1) {
+      throw invalidArgument(`${quote(name)} is ambiguous.`, `Use one of: ${found.map(({ id }) => id).join(", ")}.`);
+    }
+  }
+  const known = `The nodes are: ${ids.slice(0, 30).join(", ") || "none yet"}.`;
+  if (!DESTINATION.test(name)) throw invalidArgument(`${quote(name)} is not the name of a usable node.`, known);
+  const listed = targets.filter(({ kind }) => kind !== "slurm" && kind !== "rental").map(({ id }) => id);
+  throw policyDenied(
+    `The host ${quote(name)} is not in the policy.${didYouMean(name, ids)} ${known}`,
+    tomlLine("nodes", [...listed, name]),
+  );
+}

@@ -1,0 +1,125 @@
+"""Raw readings of the host's GPUs and their processes. The broker does the parsing."""
+
+from __future__ import annotations
+
+import os
+import select
+import shutil
+import subprocess
+import time
+
+from . import lease, procs
+from .files import names_in, read_text
+from .host import PACKAGE, Host, user_name
+from .wire import Call, Json, Refusal
+
+# WSL2 and container runtimes keep nvidia-smi in folders that an SSH login has no PATH to.
+EXTRA_FOLDERS = ["/usr/lib/wsl/lib", "/usr/local/nvidia/bin", "/usr/bin"]
+
+
+def _command(host: Host) -> list[str]:
+    simulated = host.config["simulated_gpus"]
+    if simulated:
+        return ["sh", os.path.join(PACKAGE, "simulated_smi.sh"), simulated]
+    found = shutil.which("nvidia-smi", path=os.pathsep.join([os.environ.get("PATH", ""), *EXTRA_FOLDERS]))
+    if not found:
+        raise Refusal("GPU_UNAVAILABLE", "nvidia-smi is not installed", "Install the NVIDIA driver or use another host.")
+    return [found]
+
+
+def nvidia_smi(host: Host, call: Call) -> Json:
+    command = _command(host)
+    give_up = time.monotonic() + call.args["timeout_sec"]
+    hung = Refusal("GPU_UNAVAILABLE", "nvidia-smi does not answer", "The driver is hung; the host may need a reboot.")
+    # A hung nvidia-smi cannot be killed. It inherits this lock, so no others pile up behind it.
+    while not (lock := procs.claim_name(f"nvidia-smi {host.state}")):
+        if time.monotonic() > give_up:
+            raise hung
+        time.sleep(0.005)
+    children = [
+        subprocess.Popen([*command, *query], stdout=subprocess.PIPE, stderr=subprocess.STDOUT, pass_fds=[lock.fileno()])
+        for query in call.args["queries"]
+    ]
+    outputs = []
+    try:
+        for child in children:
+            assert child.stdout
+            text = _read_until(child.stdout.fileno(), give_up)
+            outputs.append({"text": text.decode(errors="replace"), "exit_code": child.wait()})
+    except TimeoutError:
+        for child in children:
+            child.kill()
+        raise hung from None
+    finally:
+        lock.close()
+    memory = {line.split(":")[0]: int(line.split()[1]) for line in read_text("/proc/meminfo").splitlines()[:3]}
+    return {"outputs": outputs, "load_avg": os.getloadavg()[0], "memory_kib": memory}
+
+
+def _read_until(fd: int, give_up: float) -> bytes:
+    text = b""
+    while select.select([fd], [], [], max(give_up - time.monotonic(), 0))[0]:
+        chunk = os.read(fd, 65536)
+        if not chunk:
+            return text
+        text += chunk
+    raise TimeoutError
+
+
+def leases(_host: Host, call: Call) -> dict[str, Json]:
+    found = lease.holders(call.args["uuids"])
+    for holder in found.values():
+        try:
+            holder["heartbeat_age_sec"] = time.time() - os.stat(f"{holder.get('folder')}/heartbeat").st_mtime
+        except OSError:
+            holder["heartbeat_age_sec"] = None
+    return found
+
+
+def _uses_gpu(pid: int) -> bool | None:
+    """None when the process's descriptors cannot be seen."""
+    try:
+        fds = names_in(f"/proc/{pid}/fd")
+    except PermissionError:
+        return None
+    for fd in fds:
+        try:
+            if os.readlink(f"/proc/{pid}/fd/{fd}").startswith(("/dev/nvidia", "/dev/dxg", "/dev/nvgpu", "/dev/nvhost")):
+                return True
+        except OSError:
+            continue
+    return False
+
+
+def _in_first_pid_namespace() -> bool:
+    try:
+        return os.readlink("/proc/self/ns/pid") == "pid:[4026531836]"
+    except OSError:
+        return False
+
+
+def describe_process(pid: int, run_ids: list[str]) -> Json | None:
+    found = procs.stat(pid)
+    uids = [line.split()[1] for line in read_text(f"/proc/{pid}/status").splitlines() if line.startswith("Uid:")]
+    if found is None or not uids:
+        return None
+    return {
+        **procs.identity(pid),
+        "ppid": found.parent,
+        "pgid": found.group,
+        "owner": user_name(int(uids[0])),
+        "command": read_text(f"/proc/{pid}/cmdline").rstrip("\0").replace("\0", " ")[:4096],
+        "run_id": next((run_id for run_id in run_ids if procs.member_test(run_id)(pid)), None),
+        # In a container nvidia-smi may print the outer host's pids, which name other processes here.
+        "same_as_listed": _in_first_pid_namespace() or _uses_gpu(pid) is True,
+    }
+
+
+def processes(_host: Host, call: Call) -> list[Json]:
+    described = (describe_process(pid, call.args["run_ids"]) for pid in call.args["pids"])
+    return [process for process in described if process]
+
+
+def signal_process(_host: Host, call: Call) -> bool:
+    process = call.args["process"]
+    return procs.is_alive(process) and procs.send_signal(process["pid"], process["start_time"], call.args["signal"])

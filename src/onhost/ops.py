@@ -1,0 +1,43 @@
+"""Everything that a broker can ask of a host."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+
+from . import gpus, host, prune, runs, trees, workspace
+from .wire import Call
+
+Op = Callable[[host.Host, Call], object]
+
+# Answered in the helper's own loop, so they must not take long.
+QUICK: dict[str, Op] = {
+    "hello": host.hello,
+    "ping": lambda _host, _call: None,
+    "inspect": runs.inspect,
+    "settle": runs.settle,
+    "stop": runs.stop,
+    "read": runs.read,
+    "mark_home": runs.mark_home,
+    "leases": gpus.leases,
+    "processes": gpus.processes,
+    "signal_process": gpus.signal_process,
+    "has_tree": trees.has_tree,
+    "find_python": trees.find_python,
+}
+
+# Each answered by a forked worker, except on a transfer channel, which does one thing at a time.
+SLOW: dict[str, Op] = {
+    "start": runs.start,
+    "sees": host.sees,
+    "nvidia_smi": gpus.nvidia_smi,
+    "missing_blobs": trees.missing_blobs,
+    "put_blobs": trees.put_blobs,
+    "build_tree": trees.build_tree,
+    "scan": trees.scan,
+    "list_changes": workspace.list_changes,
+    "send_file": workspace.send_file,
+    "note_synced": workspace.note_synced,
+    "offer_files": workspace.offer_files,
+    "receive_file": workspace.receive_file,
+    "prune": prune.prune,
+}

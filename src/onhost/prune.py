@@ -1,0 +1,85 @@
+"""Removes from this host's own folder what is both safe at home and seven days old."""
+
+from __future__ import annotations
+
+import os
+import time
+from contextlib import suppress
+
+from .files import encode, names_in, remove, write_atomic
+from .host import PACKAGE, Host
+from .rundir import Run
+from .wire import Call
+from .workspace import Workspace, active_runs
+
+KEEP_SEC = 7 * 86400
+
+
+def _is_old(path: str) -> bool:
+    try:
+        return time.time() - os.lstat(path).st_mtime > KEEP_SEC
+    except OSError:
+        return False
+
+
+def _discard(path: str) -> None:
+    """Renamed first, so that nobody finds half of it."""
+    trash = os.path.join(os.path.dirname(path), f".trash-{os.urandom(6).hex()}")
+    with suppress(OSError):
+        os.rename(path, trash)
+        remove(trash)
+
+
+def _prune_runs(host: Host) -> set[str]:
+    """Returns the snapshots and helper versions that unfinished runs still need."""
+    in_use = {os.path.dirname(PACKAGE)}
+    for name in names_in(host.path("runs")):
+        run = Run(host, name)
+        outcome, spec = run.outcome(), run.spec()
+        if name.startswith("."):
+            if _is_old(run.folder):
+                remove(run.folder)
+        elif outcome is None:
+            in_use.update([spec.get("cwd", ""), spec.get("helper", "")])
+        elif _is_old(run.path("home" if spec.get("kind") == "job" else "outcome.json")):
+            _discard(run.folder)
+    return in_use
+
+
+def _prune_workspace(host: Host, key: str) -> None:
+    if active_runs(host, key):
+        return
+    workspace = Workspace(host, key)
+    for name in names_in(workspace.partials):
+        if _is_old(os.path.join(workspace.partials, name)):
+            remove(os.path.join(workspace.partials, name))
+    synced, kept = workspace.synced(), []
+    for relative, entry in synced.items():
+        stamp = workspace.stamp(relative)
+        if stamp == entry["stamp"] and time.time() - entry["at"] > KEEP_SEC:
+            remove(workspace.path(relative))
+        elif stamp is not None:
+            kept.append(entry)
+    if len(kept) < len(synced):
+        write_atomic(workspace.record, b"\n".join(map(encode, kept)))
+
+
+def prune(host: Host, _call: Call) -> None:
+    stamp = host.path("pruned")
+    with suppress(FileNotFoundError):
+        if time.time() - os.stat(stamp).st_mtime < 86400:
+            return
+    write_atomic(stamp, b"")
+    in_use = _prune_runs(host)
+    for folder in ("trees", "helper", "scans"):
+        for name in names_in(host.path(folder)):
+            path = host.path(folder, name)
+            if os.path.realpath(path) not in map(os.path.realpath, in_use) and _is_old(path):
+                _discard(path)
+    for name in names_in(host.path("blobs")):
+        with suppress(OSError):
+            info = os.stat(host.path("blobs", name))
+            if info.st_nlink == 1 and time.time() - info.st_ctime > KEEP_SEC:
+                os.unlink(host.path("blobs", name))
+    for key in names_in(host.path("workspaces")):
+        _prune_workspace(host, key)

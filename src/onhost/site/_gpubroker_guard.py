@@ -1,0 +1,176 @@
+"""The Python layer of the guard: an audit hook that explains refusals, and makes them where the kernel cannot.
+
+Annotations are quoted because even `from __future__ import annotations` is an import that every launch would pay for.
+"""
+
+import os
+import sys
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from collections.abc import Callable
+    from typing import Any
+
+WRITE_FLAGS = os.O_WRONLY | os.O_RDWR | os.O_CREAT | os.O_TRUNC | os.O_APPEND
+PLUMBING = ("subprocess", "os", "asyncio", "pty", __name__)
+STANDARD_LIBRARY = os.path.dirname(os.__file__) + "/"
+AF_INET, AF_INET6, SOCK_DGRAM = 2, 10, 2
+EACCES = 13
+
+
+class GuardViolation(PermissionError):
+    """An OSError, so that libraries which can do without a cache or the network carry on."""
+
+    __module__ = "gpubroker"
+
+
+def _refuse(action: str, allowed_by: str) -> None:
+    raise GuardViolation(EACCES, f"gpubroker guard: refused to {action} (policy key: {allowed_by})")
+
+
+def _is_within(path: str, root: str) -> bool:
+    return path == root or path.startswith(root + "/")
+
+
+def _resolve(path: "Any", dir_fd: "int | None" = None, follow: bool = True) -> str:
+    if isinstance(path, int):
+        return os.path.realpath(f"/proc/self/fd/{path}")
+    text = os.fsdecode(path)
+    if dir_fd is not None and dir_fd >= 0:
+        text = os.path.join(f"/proc/self/fd/{dir_fd}", text)
+    folder, name = os.path.split(text.rstrip("/"))
+    if follow or name in ("", ".", ".."):
+        return os.path.realpath(text)
+    return os.path.join(os.path.realpath(folder), name)
+
+
+def _is_own_address(family: int, host: "str | bytes") -> bool:
+    """Loopback, or another address of this machine, which torch.distributed likes to use."""
+    import _socket
+
+    try:
+        addresses = _socket.getaddrinfo(host or "localhost", 0, family, SOCK_DGRAM)
+        for *_, address in addresses:
+            if str(address[0]).startswith(("127.", "::1", "::ffff:127.")) and not str(address[0]).startswith("::1:"):
+                continue
+            probe = _socket.socket(family, SOCK_DGRAM)
+            try:
+                # The route to an address starts from that same address only if it is ours. Nothing is sent.
+                _probing.add(id(probe))
+                probe.connect((address[0], 9, *address[2:]))
+                if address[0] not in (probe.getsockname()[0], "0.0.0.0", "::"):
+                    return False
+            finally:
+                _probing.discard(id(probe))
+                probe.close()
+    except OSError:
+        return False
+    return True
+
+
+_probing: "set[int]" = set()
+
+
+class Guard:
+    def __init__(self, kernel: bool, snapshot: str, write_roots: "list[str]", writable: "list[str]") -> None:
+        self.kernel = kernel
+        self.snapshot = snapshot
+        self.write_roots = write_roots
+        self.writable = writable
+
+    def change(self, verb: str, real: str) -> None:
+        if not any(_is_within(real, root) for root in self.writable):
+            shown = real[len(self.snapshot) + 1 :] if real.startswith(self.snapshot + "/") else real
+            _refuse(f"{verb} {shown!r}, which is outside the write roots", "write_roots")
+
+    def take_away(self, verb: str, real: str) -> None:
+        if any(_is_within(root, real) for root in self.write_roots):
+            _refuse(f"{verb} the whole write root {real!r}; name what is in it instead", "write_roots")
+        self.change(verb, real)
+
+    def on_open(self, path: "Any", mode: "str | None", flags: int) -> None:
+        if not flags & WRITE_FLAGS or isinstance(path, int):
+            return
+        # The event does not tell os.open's dir_fd, so the kernel is the better judge of a relative path.
+        if self.kernel and mode is None and not os.path.isabs(path):
+            return
+        self.change("write", _resolve(path))
+
+    def on_mkdir(self, path: "Any", _mode: int, dir_fd: int) -> None:
+        real = _resolve(path, dir_fd, follow=False)
+        if not os.path.lexists(real):
+            self.change("create", real)
+
+    def on_remove(self, path: "Any", dir_fd: int) -> None:
+        real = _resolve(path, dir_fd, follow=False)
+        if os.path.lexists(real):
+            self.take_away("delete", real)
+
+    def on_rmtree(self, path: "Any", dir_fd: "int | None" = None) -> None:
+        real = _resolve(path, dir_fd)
+        if os.path.lexists(real):
+            self.take_away("delete", real)
+
+    def on_rename(self, source: "Any", target: "Any", source_fd: int, target_fd: int) -> None:
+        self.take_away("rename", _resolve(source, source_fd, follow=False))
+        self.change("rename to", _resolve(target, target_fd, follow=False))
+
+    def on_link(self, source: "Any", target: "Any", source_fd: int, target_fd: int) -> None:
+        self.change("make a hard link to", _resolve(source, source_fd))
+        self.change("create", _resolve(target, target_fd, follow=False))
+
+    def on_sqlite(self, database: "Any") -> None:
+        name = os.fsdecode(database)
+        # Opening an existing database may be only to read it; the kernel stops a write.
+        if name in ("", ":memory:") or name.startswith("file:") or (self.kernel and os.path.exists(name)):
+            return
+        self.change("open for writing (to read, use a file: URI with mode=ro)", _resolve(name))
+
+    def on_network(self, sock: "Any", address: "Any") -> None:
+        if sock.family in (AF_INET, AF_INET6) and address and id(sock) not in _probing:
+            if not _is_own_address(sock.family, address[0]):
+                _refuse(f"connect to {address[0]!r}, port {address[1]}", "allow_network")
+
+    def on_process(self, action: str) -> None:
+        frame = sys._getframe()
+        while frame.f_back and str(frame.f_globals.get("__name__")).partition(".")[0] in PLUMBING:
+            frame = frame.f_back
+        file = frame.f_code.co_filename
+        in_library = "/site-packages/" in file or "/dist-packages/" in file
+        if not (in_library or file.startswith((STANDARD_LIBRARY, "<frozen"))):
+            _refuse(action, "allow_subprocesses")
+
+    def on_kill(self, pid: int, number: int) -> None:
+        if number and pid != os.getpid():
+            self.on_process(f"send signal {int(number)} to process {pid} (os.kill)")
+
+
+def install(flags: "list[str]", snapshot: str, write_roots: "list[str]", writable: "list[str]") -> None:
+    guard = Guard("kernel" in flags, snapshot, write_roots, writable)
+    handlers: dict[str, Callable[..., None]] = {
+        "open": guard.on_open,
+        "os.mkdir": guard.on_mkdir,
+        "os.remove": guard.on_remove,
+        "os.rmdir": guard.on_remove,
+        "shutil.rmtree": guard.on_rmtree,
+        "os.rename": guard.on_rename,
+        "os.link": guard.on_link,
+        "os.symlink": lambda _source, path, dir_fd: guard.change("create", _resolve(path, dir_fd, follow=False)),
+        "os.truncate": lambda path, _size: None if isinstance(path, int) else guard.change("truncate", _resolve(path)),
+        "os.chmod": lambda path, _mode, dir_fd: guard.change("change the mode of", _resolve(path, dir_fd)),
+        "os.chown": lambda path, _user, _group, dir_fd: guard.change("change the owner of", _resolve(path, dir_fd)),
+        "sqlite3.connect": guard.on_sqlite,
+    }
+    if "allow_network" not in flags:
+        handlers.update(dict.fromkeys(("socket.connect", "socket.sendto", "socket.sendmsg"), guard.on_network))
+    if "allow_subprocesses" not in flags:
+        for name in ("subprocess.Popen", "os.system", "os.exec", "os.posix_spawn", "pty.spawn"):
+            handlers[name] = lambda program, *_, call=name: guard.on_process(f"run {program!r:.200} ({call})")
+        handlers["os.kill"] = guard.on_kill
+        handlers["os.killpg"] = lambda group, number: guard.on_kill(-group, number)
+
+    def hook(event: str, arguments: "tuple[Any, ...]") -> None:
+        if event in handlers:
+            handlers[event](*arguments)
+
+    sys.addaudithook(hook)

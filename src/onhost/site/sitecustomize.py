@@ -1,0 +1,35 @@
+"""Runs first in every interpreter of a job. It imports next to nothing, because each launch pays for it."""
+
+import os
+import sys
+
+
+def _chain() -> None:
+    """Runs the sitecustomize that this one hides, if there is one."""
+    here = os.path.dirname(__file__)
+    sys.path[:] = [entry for entry in sys.path if entry != here]
+    ours = sys.modules.pop("sitecustomize")
+    try:
+        import sitecustomize  # noqa: F401
+    except ImportError as error:
+        if error.name != "sitecustomize":
+            raise
+    finally:
+        sys.modules.setdefault("sitecustomize", ours)
+
+
+def _start() -> None:
+    settings = os.environ.get("GPU_BROKER_GUARD")
+    if not settings:
+        _chain()
+        return
+    import _gpubroker_guard
+    import _gpubroker_paths
+
+    flags, live_project, snapshot, write_root_count, *writable = settings.split("\x1f")
+    _gpubroker_guard.install(flags.split(), snapshot, writable[: int(write_root_count)], writable)
+    _gpubroker_paths.redirect(live_project, snapshot)
+    _chain()
+
+
+_start()

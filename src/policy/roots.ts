@@ -1,0 +1,49 @@
+import { join } from "node:path";
+import { homeFolder, isWithin, realPath } from "../base/paths.ts";
+import { quote } from "../base/text.ts";
+import { invalidKey, type Policy } from "./parse.ts";
+import { isInside, isUnder, pathOf, toPlace } from "./place.ts";
+
+/** Links can change after approval, so this runs before all new work as well. */
+export function checkRoots(policy: Policy, stateFolder: string): void {
+  const { settings, root } = policy;
+  const real = (place: string): string => realPath(pathOf(place, root));
+  for (const place of settings.script_roots) {
+    if (!isInside(place) || !isWithin(real(place), root)) {
+      const cause = `has ${quote(place)}, which is outside the project ${root}.`;
+      throw invalidKey(policy, ["script_roots"], cause, "Scripts must live in the project; move them there.");
+    }
+  }
+  const kept: [what: string, path: string][] = [
+    ["the policy file", policy.path],
+    ...settings.script_roots.map((place): [string, string] => [`the script root ${quote(place)}`, real(place)]),
+    ["~/.ssh", realPath(join(homeFolder(), ".ssh"))],
+    ["gpubroker's state", realPath(stateFolder)],
+    ["gpubroker's state", realPath(join(homeFolder(), ".gpubroker"))],
+  ];
+  for (const key of ["write_roots", "output_roots", "cache_roots"] as const) {
+    for (const place of settings[key]) {
+      const path = real(place);
+      const clash = kept.find(([, protectedPath]) => isWithin(protectedPath, path));
+      if (!clash) continue;
+      const cause = `has ${quote(place)}, which contains ${clash[0]}.`;
+      const example = key === "cache_roots" ? "~/.cache/huggingface" : "results";
+      throw invalidKey(policy, [key], cause, `Jobs could overwrite it. Name a narrower folder, such as "${example}".`);
+    }
+  }
+  const swallowing = settings.data_roots.find((place) => settings.script_roots.some((code) => isUnder(code, [place])));
+  if (swallowing) {
+    const cause = `has ${quote(swallowing)}, which contains a script root.`;
+    throw invalidKey(policy, ["data_roots"], cause, 'Name a narrower folder, such as "data".');
+  }
+  for (const [name, { script }] of Object.entries(settings.workloads)) {
+    if (script && !isUnder(toPlace(script, root), settings.script_roots)) {
+      throw invalidKey(
+        policy,
+        ["workloads", name, "script"],
+        "is outside script_roots.",
+        "Move it under a script root.",
+      );
+    }
+  }
+}

@@ -1,0 +1,96 @@
+import { z } from "zod";
+
+export const MAX_NODES = 1000;
+const YEAR_SEC = 366 * 86_400;
+
+// deno-lint-ignore no-control-regex
+const text = z.string().trim().min(1, "must not be blank").regex(
+  /^[^\x00-\x1f\x7f]*$/,
+  "must not hold control characters",
+);
+const paths = z.array(text);
+const count = z.int().positive();
+const amount = z.number().positive();
+const command = z.array(z.string().regex(/^[^\0]*$/, "must not hold a NUL")).min(1);
+const name = z.string().regex(/^\w[\w.-]*$/, "must hold only letters, digits, dots, dashes and underscores");
+export const variableName = z.string().regex(/^[A-Za-z_]\w*$/, "is not the name of an environment variable");
+
+/** What ssh reads as a host, and never as an option. */
+export const DESTINATION =
+  /^(ssh:\/\/)?(\w[\w.@+\\-]*@)?(\w[\w.+-]*|[\da-f:]*:[\da-f:]*:[\da-f:.]+|(?<=^ssh:.*)\w[\w.-]*:\d+)$/i;
+const destination = text.regex(DESTINATION, "must be a host name, user@host or an alias from the ssh config");
+
+const workload = z.strictObject({
+  script: text.optional(),
+  serve: command.optional(),
+  ready_path: text.startsWith("/").default("/health"),
+  path: text.startsWith("/").default("/"),
+  min_vram_gb: amount.optional(),
+}).refine(({ script, serve }) => !script !== !serve, "needs either script or serve")
+  .refine(
+    ({ serve }) => !serve || serve.some((word) => word.includes("{port}")),
+    "serve must pass {port} to the server",
+  );
+
+export const SECTIONS = {
+  hosts: z.strictObject({
+    python: text.optional(),
+    shared: z.boolean().optional(),
+    state_dir: text.optional(),
+    gpu_indices: z.array(z.int().nonnegative()).optional(),
+  }),
+  workloads: workload,
+  slurm: z.strictObject({
+    login: destination,
+    partition: text.optional(),
+    sbatch_args: z.array(text).default([]),
+    modules: z.array(text).default([]),
+    python: text.optional(),
+    state_dir: text.optional(),
+    max_submitted: count.default(50),
+  }),
+  cloud: z.strictObject({
+    max_price_per_hour: amount,
+    max_total_usd: amount,
+    max_hours: amount.max(YEAR_SEC / 3600),
+    images: z.array(text).min(1),
+    setup: command.optional(),
+    python: text.optional(),
+    max_instances: count.default(1),
+    disk_gb: amount.default(40),
+    idle_minutes: amount.default(15),
+    keep_stopped_hours: z.number().nonnegative().default(72),
+  }),
+};
+
+export const settingsSchema = z.strictObject({
+  schema_version: z.literal(1, "must be 1"),
+  project: text.optional(),
+  repo_root: text.optional(),
+  nodes: z.array(destination).default([]),
+  script_roots: paths.min(1),
+  write_roots: paths.min(1),
+  output_roots: paths.min(1),
+  data_roots: paths.default([]),
+  cache_roots: paths.default(["~/.cache", "~/.nv", "~/.triton", "~/.config/wandb", "~/.local/share/wandb"]),
+  allowed_gpu_names: z.array(text).default([]),
+  min_free_memory_mib: z.int().nonnegative().default(0),
+  busy_memory_mib: z.int().nonnegative().default(1024),
+  sync_timeout_sec: count.max(YEAR_SEC).default(45),
+  allow_network: z.boolean().default(false),
+  allow_subprocesses: z.boolean().default(false),
+  allowed_env: z.array(text).default([]),
+  python: text.optional(),
+  max_gpus: count.optional(),
+  max_job_sec: count.max(YEAR_SEC).optional(),
+  env: z.record(variableName, z.union([z.string(), z.number()], "must be a string").transform(String)).default({}),
+  hosts: z.record(z.string(), SECTIONS.hosts).default({}),
+  workloads: z.record(name, SECTIONS.workloads).default({}),
+  slurm: z.record(name, SECTIONS.slurm).default({}),
+  cloud: SECTIONS.cloud.optional(),
+});
+
+export type Settings = z.output<typeof settingsSchema>;
+export type CloudSettings = NonNullable<Settings["cloud"]>;
+export type SlurmSettings = Settings["slurm"][string];
+export type WorkloadSettings = Settings["workloads"][string];

@@ -1,0 +1,76 @@
+import { BrokerError } from "../errors/error.ts";
+import type { Db } from "../store/db.ts";
+import { otherStoresNote } from "../store/open.ts";
+import { latestApproval } from "./approvals.ts";
+import { locatePolicy } from "./locate.ts";
+import { parsePolicy, type Policy } from "./parse.ts";
+import { decodePolicy, noPolicy, type PolicyBytes, readPolicyBytes } from "./read.ts";
+import { checkRoots } from "./roots.ts";
+
+/** What jobs, limits and rentals are filed under. Known even while the policy is broken. */
+export interface ProjectRef {
+  project: string;
+  policyPath: string;
+}
+
+/** The policy file as it is now, and the version of it that a human last approved. */
+export class PolicySource {
+  #path: string | null = null;
+  #approved: Policy | null = null;
+
+  constructor(
+    private readonly db: Db,
+    private readonly options: { explicit?: string; cwd: string; stateFolder: string },
+  ) {}
+
+  /** Looked for again until it is found, because a server may start before its project has a policy. */
+  get path(): string | null {
+    return this.#path ??= locatePolicy(this.options.explicit, this.options.cwd);
+  }
+
+  requirePath(): string {
+    if (!this.path) throw noPolicy(`in ${this.options.cwd} or above it`);
+    return this.path;
+  }
+
+  async approved(): Promise<Policy | null> {
+    const approval = this.path && await latestApproval(this.db, this.path);
+    if (!approval) return null;
+    if (this.#approved?.hash !== approval.hash) {
+      this.#approved = parsePolicy({ path: this.requirePath(), text: approval.text, hash: approval.hash });
+    }
+    return this.#approved;
+  }
+
+  async ref(): Promise<ProjectRef> {
+    const policyPath = this.requirePath();
+    return { policyPath, project: (await this.approved())?.project ?? policyPath };
+  }
+
+  /** The file on disk, parsed and checked, approved or not. */
+  candidate(file: PolicyBytes = readPolicyBytes(this.requirePath())): Policy {
+    const policy = parsePolicy({ path: file.path, hash: file.hash, text: decodePolicy(file) });
+    checkRoots(policy, this.options.stateFolder);
+    return policy;
+  }
+
+  /** For looking at hosts: the last approved version, whatever has become of the file. */
+  async forReading(): Promise<Policy> {
+    return await this.approved() ?? this.forNewWork();
+  }
+
+  async forNewWork(): Promise<Policy> {
+    const file = readPolicyBytes(this.requirePath());
+    const approved = await this.approved();
+    if (approved?.hash === file.hash) {
+      checkRoots(approved, this.options.stateFolder);
+      return approved;
+    }
+    this.candidate(file);
+    const message = `${file.path} ${approved ? "has changed since it was approved" : "has not been approved"}.`;
+    throw new BrokerError("POLICY_NOT_APPROVED", message, {
+      hint: "A human runs `gpubroker approve-policy` in the project; an agent can ask for that with " +
+        `preview_policy_reload. Status, logs and stop still work.${approved ? "" : otherStoresNote(this.db)}`,
+    });
+  }
+}

@@ -1,0 +1,90 @@
+import { randomToken } from "../base/ids.ts";
+import { BrokerError } from "../errors/error.ts";
+import type { Db, Queries } from "./db.ts";
+
+/** Append only: a released migration never changes. Times are epoch milliseconds. */
+export const MIGRATIONS: string[] = [`
+  CREATE TABLE settings (name TEXT PRIMARY KEY, value TEXT NOT NULL);
+
+  CREATE TABLE approvals (
+    seq {serial}, policy_path TEXT NOT NULL, project TEXT NOT NULL, owner TEXT NOT NULL,
+    hash TEXT NOT NULL, text TEXT NOT NULL, method TEXT NOT NULL, approved_at BIGINT NOT NULL);
+  CREATE INDEX approvals_by_path ON approvals (policy_path, seq);
+
+  CREATE TABLE blobs (hash TEXT PRIMARY KEY, used_at BIGINT NOT NULL, data {bytes} NOT NULL);
+  CREATE TABLE snapshots (id TEXT PRIMARY KEY, used_at BIGINT NOT NULL, manifest TEXT NOT NULL);
+
+  CREATE TABLE attempts (
+    seq {serial}, id TEXT NOT NULL UNIQUE, job_id TEXT NOT NULL, number INTEGER NOT NULL, latest INTEGER NOT NULL,
+    project TEXT NOT NULL, policy_path TEXT NOT NULL, owner TEXT NOT NULL, sweep_id TEXT, snapshot_id TEXT NOT NULL,
+    stage TEXT NOT NULL, lifecycle TEXT NOT NULL, node TEXT, gpu_count INTEGER NOT NULL, in_line INTEGER NOT NULL,
+    created_at BIGINT NOT NULL, claimed_by TEXT, claimed_until BIGINT NOT NULL,
+    request TEXT NOT NULL, phase TEXT NOT NULL, cadence TEXT NOT NULL, metrics TEXT NOT NULL);
+  CREATE UNIQUE INDEX attempts_by_job ON attempts (job_id, number);
+  CREATE INDEX attempts_by_project ON attempts (project, latest, seq);
+  CREATE INDEX attempts_by_lifecycle ON attempts (project, latest, lifecycle, seq);
+  CREATE INDEX attempts_by_stage ON attempts (stage, sweep_id, seq);
+  CREATE INDEX attempts_by_sweep ON attempts (sweep_id, latest, lifecycle);
+  CREATE INDEX attempts_in_line ON attempts (in_line, seq);
+
+  CREATE TABLE metric_values (
+    attempt_id TEXT NOT NULL, name TEXT NOT NULL, project TEXT NOT NULL, sweep_id TEXT, value DOUBLE PRECISION NOT NULL,
+    PRIMARY KEY (attempt_id, name));
+  CREATE INDEX metrics_by_project ON metric_values (project, name, value);
+  CREATE INDEX metrics_by_sweep ON metric_values (sweep_id, name, value);
+
+  CREATE TABLE request_keys (
+    project TEXT NOT NULL, owner TEXT NOT NULL, tool TEXT NOT NULL, request_key TEXT NOT NULL,
+    arguments_hash TEXT NOT NULL, result_id TEXT NOT NULL, created_at BIGINT NOT NULL,
+    PRIMARY KEY (project, owner, tool, request_key));
+
+  CREATE TABLE audit (
+    seq {serial}, at BIGINT NOT NULL, project TEXT, owner TEXT NOT NULL, action TEXT NOT NULL, policy_hash TEXT,
+    result TEXT NOT NULL, details TEXT NOT NULL);
+  CREATE INDEX audit_by_project ON audit (project, seq)
+`];
+
+const TYPES = {
+  sqlite: { serial: "INTEGER PRIMARY KEY AUTOINCREMENT", bytes: "BLOB" },
+  postgres: { serial: "BIGSERIAL PRIMARY KEY", bytes: "BYTEA" },
+};
+
+/** Refuses a store from a later release. Reads only. */
+export async function schemaVersion(db: Queries, dialect: Db["dialect"]): Promise<number> {
+  const tables = await db.query(
+    dialect === "sqlite"
+      ? "SELECT 1 FROM sqlite_master WHERE name = 'schema_version'"
+      : "SELECT 1 FROM pg_tables WHERE tablename = 'schema_version' AND schemaname = current_schema()",
+  );
+  if (tables.length === 0) return 0;
+  const [{ version }] = await db.query<{ version: number }>("SELECT MAX(version) AS version FROM schema_version");
+  if (version > MIGRATIONS.length) {
+    const message = `The store has format ${version}, and this gpubroker knows formats up to ${MIGRATIONS.length}.`;
+    throw new BrokerError("STORE_TOO_NEW", message, { hint: "Upgrade gpubroker. The store was not changed." });
+  }
+  return version;
+}
+
+export async function migrate(db: Db): Promise<void> {
+  if (await schemaVersion(db, db.dialect) === MIGRATIONS.length) return;
+  await db.transaction(async (tx) => {
+    // Another process may have migrated while this one waited for the transaction.
+    const from = await schemaVersion(tx, db.dialect);
+    if (from === 0) await tx.query("CREATE TABLE schema_version (version INTEGER PRIMARY KEY)");
+    for (let version = from + 1; version <= MIGRATIONS.length; version++) {
+      const sql = MIGRATIONS[version - 1].replace(
+        /\{(serial|bytes)\}/g,
+        (_, type: "serial") => TYPES[db.dialect][type],
+      );
+      for (const statement of sql.split(";")) await tx.query(statement);
+      await tx.query("INSERT INTO schema_version (version) VALUES (?)", [version]);
+    }
+    if (from === 0) await tx.query("INSERT INTO settings (name, value) VALUES ('store_id', ?)", [randomToken(16)]);
+  }, { durable: true });
+}
+
+/** Tells this store's workspaces on a host from those of another machine with a project at the same path. */
+export async function storeId(db: Queries): Promise<string> {
+  const [{ value }] = await db.query<{ value: string }>("SELECT value FROM settings WHERE name = 'store_id'");
+  return value;
+}

@@ -1,0 +1,41 @@
+import { statfsSync } from "node:fs";
+import { join } from "node:path";
+import { controlHostName } from "../base/state_folder.ts";
+import type { Db } from "./db.ts";
+import { migrate } from "./migrations.ts";
+import { SqliteDb } from "./sqlite.ts";
+
+/** Linux's magic numbers for NFS, SMB, CIFS, SMB2, Lustre, GPFS, Ceph, BeeGFS, AFS, PanFS, 9P and FUSE (sshfs). */
+// deno-fmt-ignore
+const NETWORK_FILE_SYSTEMS = new Set([
+  0x6969, 0x517b, 0xff534d42, 0xfe534d42, 0x0bd00bd0, 0x47504653, 0x00c36400, 0x19830326, 0x5346414f, 0xaad7aaea,
+  0x01021997, 0x65735546,
+]);
+
+function openSqlite(folder: string): Promise<Db> {
+  if (!NETWORK_FILE_SYSTEMS.has(statfsSync(folder).type >>> 0)) {
+    return SqliteDb.open(join(folder, "store.sqlite"), { wal: true, otherHosts: [] });
+  }
+  // Locks on a network file system cannot be trusted between machines, so each keeps a store of its own.
+  const own = controlHostName();
+  const otherHosts = [...Deno.readDirSync(folder)]
+    .flatMap(({ name }) => /^store\.(.+)\.sqlite$/.exec(name)?.[1] ?? [])
+    .filter((host) => host !== own);
+  return SqliteDb.open(join(folder, `store.${own}.sqlite`), { wal: false, otherHosts });
+}
+
+export async function openStore(folder: string): Promise<Db> {
+  Deno.mkdirSync(folder, { recursive: true, mode: 0o700 });
+  if (Deno.statSync(folder).mode! & 0o077) Deno.chmodSync(folder, 0o700);
+  const db = await openSqlite(folder);
+  await migrate(db);
+  return db;
+}
+
+/** For errors about something that may be recorded in another machine's store. */
+export function otherStoresNote(db: Db): string {
+  if (db.otherHosts.length === 0) return "";
+  return ` The state folder is on a network file system, so each machine keeps its own store: look on ${
+    db.otherHosts.join(", ")
+  }.`;
+}

@@ -1,0 +1,134 @@
+import type { z } from "zod";
+import { didYouMean } from "../base/suggest.ts";
+import { jsonSize, quote, shorten } from "../base/text.ts";
+import { handOver } from "../broker/reconcile.ts";
+import { BrokerError, invalidArgument, toBrokerError } from "../errors/error.ts";
+import { SCOPES } from "../jobs/context.ts";
+import type { Policy } from "../policy/parse.ts";
+import { recordAudit } from "../store/audit.ts";
+import type { AnyTool, CallContext, Tool } from "./tool.ts";
+
+export const MAX_RESULT_BYTES = 32 * 1024;
+const DEFAULT_TIMEOUT_SEC = 45;
+/** Left for building and sending the answer. */
+const REPLY_MARGIN_MS = 150;
+
+/** Names and ids. All else, such as a script's arguments, a payload or a handle, may hold a secret. */
+// deno-fmt-ignore
+const AUDITED_FIELDS = [
+  "action", "job_id", "sweep_id", "script_path", "module", "host", "gpu_count", "node_id", "offer_id", "pid", "signal",
+  "ttl_seconds", "hours", "image", "workload", "status", "state", "code_hash", "cost_usd", "force", "name", "approval",
+];
+
+/** Not a failure: the call is made again once the human has answered. */
+export class AnswerNeeded extends Error {
+  constructor(readonly question: { message: string; label: string }) {
+    super("a human must answer first");
+  }
+}
+
+/** No process and no database takes a NUL or half of a surrogate pair. */
+function checkText(value: unknown, name: string): void {
+  if (typeof value === "string" && (value.includes("\0") || !value.isWellFormed())) {
+    throw invalidArgument(`${name} holds a NUL or invalid Unicode.`, "Send valid text; put binary data in a file.");
+  }
+  if (value && typeof value === "object") { for (const entry of Object.entries(value).flat()) checkText(entry, name); }
+}
+
+function validate<Schema extends z.ZodObject>(
+  tool: Pick<Tool<Schema>, "name" | "input">,
+  raw: unknown,
+): z.output<Schema> {
+  // Clients send null for what they leave out. Only a payload may really be null.
+  const isObject = typeof raw === "object" && !Array.isArray(raw);
+  const given = Object.entries(isObject ? raw ?? {} : {}).filter(([key, value]) =>
+    key === "payload" || (value ?? null) !== null
+  );
+  const input = Object.fromEntries(given);
+  const parsed = tool.input.safeParse(isObject || raw === undefined ? input : raw);
+  const known = Object.keys(tool.input.shape);
+  if (!parsed.success) {
+    const faults = parsed.error.issues.slice(0, 5).map((issue) => {
+      if (issue.code === "unrecognized_keys") {
+        return `${quote(issue.keys[0])} is not a parameter.${didYouMean(issue.keys[0], known)}`;
+      }
+      const name = shorten(issue.path.join("."), 100) || "arguments";
+      return issue.path.length === 1 && !(name in input) ? `${name} is required.` : `${name}: ${issue.message}.`;
+    });
+    throw invalidArgument(faults.join(" "), `${tool.name} takes: ${known.join(", ") || "no parameters"}.`);
+  }
+  for (const [name, value] of given) if (name !== "payload") checkText(value, name);
+  return parsed.data;
+}
+
+function checkCaller(tool: AnyTool, changes: boolean, { caller }: CallContext): void {
+  if (tool.localOnly && caller.via === "http") {
+    throw new BrokerError("POLICY_DENIED", `${tool.name} is not available over HTTP.`, {
+      hint: "Use the command line on the broker's machine, or a stdio server.",
+    });
+  }
+  const needed = changes ? tool.scope : "read";
+  if (SCOPES.indexOf(caller.scope) < SCOPES.indexOf(needed)) {
+    throw new BrokerError(
+      "POLICY_DENIED",
+      `${tool.name} needs the scope "${needed}", and this token has "${caller.scope}".`,
+      {
+        hint: `A human makes one with \`gpubroker token create NAME --scope ${needed}\`.`,
+      },
+    );
+  }
+}
+
+function auditedFields(source: unknown): Record<string, unknown> {
+  const fields = Object(source) as Record<string, unknown>;
+  const plain = AUDITED_FIELDS.filter((key) => ["string", "number", "boolean"].includes(typeof fields[key]));
+  return Object.fromEntries(
+    plain.map((key) => [key, typeof fields[key] === "string" ? shorten(fields[key], 200) : fields[key]]),
+  );
+}
+
+/** The one way in, for every front end: validate, scope, policy gate, run, audit, size cap. Throws a `BrokerError`. */
+export async function call<Schema extends z.ZodObject, Output extends object>(
+  tool: Tool<Schema, Output>,
+  raw: unknown,
+  context: CallContext,
+): Promise<Output> {
+  const { broker, caller } = context;
+  const began = Date.now();
+  let approved: Policy | null = null;
+  // What has been done cannot be undone by failing to log it, so that is only reported.
+  const audit = (result: string, output?: Output): Promise<void> =>
+    recordAudit(broker.db, {
+      project: approved?.project ?? broker.policy.path,
+      caller: caller.name,
+      action: tool.name,
+      policy_hash: approved?.hash ?? null,
+      result,
+      details: { via: caller.via, ...auditedFields(raw), ...auditedFields(output) },
+    }).catch((error) => broker.report("audit", error));
+  try {
+    approved = await broker.policy.approved();
+    const input = validate(tool, raw);
+    const holds = (test: typeof tool.startsWork): boolean => typeof test === "function" ? test(input) : test ?? false;
+    checkCaller(tool, holds(tool.changes), context);
+    const gated = holds(tool.startsWork) ? await broker.policy.forNewWork() : approved;
+    broker.fleet.allowLogins();
+    const output = await tool.run(input, {
+      ...context,
+      deadline: began + (gated?.settings.sync_timeout_sec ?? DEFAULT_TIMEOUT_SEC) * 1000 - REPLY_MARGIN_MS,
+      policy: () => gated ? Promise.resolve(gated) : broker.policy.forReading(),
+    });
+    if (holds(tool.changes)) await audit("ok", output);
+    if (jsonSize(output) <= MAX_RESULT_BYTES) return broker.demo ? { ...output, simulated: true } : output;
+    throw new BrokerError("LIMIT_EXCEEDED", "The result would be larger than 32 KiB.", {
+      hint: "Ask for less at a time.",
+    });
+  } catch (cause) {
+    if (cause instanceof AnswerNeeded) throw cause;
+    const error = toBrokerError(cause);
+    if (error.code !== "STORE_UNAVAILABLE") await audit(error.code);
+    throw error;
+  } finally {
+    await handOver(broker);
+  }
+}

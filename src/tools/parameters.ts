@@ -1,0 +1,62 @@
+import { z } from "zod";
+import { ROLES } from "../jobs/cadence.ts";
+import { variableName } from "../policy/schema.ts";
+import { type RequestKey, requestKey } from "../store/request_keys.ts";
+import type { ToolContext } from "./tool.ts";
+
+/** Parameters that several tools share. Some clients drop defaults and bounds, so descriptions state them. */
+
+const TEN_YEARS_SEC = 315_360_000;
+export const seconds = z.int().positive().max(TEN_YEARS_SEC);
+export const id = z.string().trim().min(1).max(200);
+
+/** Any case, with blanks around it. */
+export function word<const Words extends readonly [string, ...string[]]>(words: Words): z.ZodType<Words[number]> {
+  return z.preprocess((value) => typeof value === "string" ? value.trim().toLowerCase() : value, z.enum(words));
+}
+
+export const cursor = z.string().regex(/^\d{1,15}$/, "must be a next_cursor from an earlier result").optional()
+  .describe("next_cursor of the previous page");
+export const request_key = z.string().min(1).max(200).optional().describe("Makes the call safe to repeat");
+export const wait_sec = z.number().nonnegative().optional();
+export const hosts = z.array(id).optional().describe("Default: all");
+export const gpu_count = z.int().positive().max(1024).optional().describe("GPUs on one host. Default 1");
+export const min_vram_gb = z.number().nonnegative().optional().describe("Least memory per GPU");
+
+export const jobParameters = {
+  script_path: z.string().min(1).optional().describe("A .py file under script_roots"),
+  module: z.string().min(1).optional().describe("Instead of script_path, as for python -m"),
+  args: z.array(z.string()).optional().describe("{output_dir} is expanded"),
+  host: id.optional().describe("Default: any with a free GPU"),
+  gpu_index: z.int().nonnegative().optional().describe("One GPU of host"),
+  gpu_count,
+  min_vram_gb,
+  torchrun: z.boolean().optional().describe("One rank per GPU"),
+  env: z.record(variableName, z.string().max(32_768)).optional().describe("Names must be in allowed_env"),
+  inputs: z.array(z.string().min(1)).max(1000).optional().describe(
+    "Paths under write roots to upload first, such as a checkpoint",
+  ),
+  time_limit_sec: seconds.optional().describe("Default: max_job_sec"),
+};
+
+export const roleParameters = {
+  job_role: word(ROLES).optional().describe("main needs smoke_job_id or smoke_skip_reason. Default one_off"),
+  smoke_job_id: z.string().max(200).optional().describe("A smoke job that succeeded"),
+  smoke_skip_reason: z.string().optional().describe("Why no smoke job is needed"),
+  smoke_cadence_representative: z.boolean().optional().describe("For gpu-mcp; no effect"),
+  cadence_hint_sec: seconds.optional().describe("Sets next_poll_after"),
+  expected_duration_sec: seconds.optional().describe("For gpu-mcp; no effect"),
+};
+
+/** When a wait of `waitSec` ends. Running out is not an error. */
+export function waitDeadline({ deadline }: ToolContext, waitSec: number | undefined): number {
+  return Math.min(deadline, Date.now() + (waitSec ?? 0) * 1000);
+}
+
+export async function keyOfCall(
+  context: ToolContext,
+  tool: string,
+  input: Parameters<typeof requestKey>[1],
+): Promise<RequestKey | null> {
+  return requestKey({ project: (await context.policy()).project, owner: context.caller.name, tool }, input);
+}

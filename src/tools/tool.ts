@@ -1,0 +1,56 @@
+import type { z } from "zod";
+import type { Broker } from "../broker/open.ts";
+import type { Caller, Scope } from "../jobs/context.ts";
+import type { Policy } from "../policy/parse.ts";
+
+/** Puts a question to the human behind the client, and gives what they typed, or null if they declined. */
+export type Confirm = (question: { message: string; label: string }) => Promise<string | null>;
+
+export interface CallContext {
+  broker: Broker;
+  caller: Caller;
+  signal?: AbortSignal;
+  /** Absent when there is no way to ask. */
+  confirm?: Confirm;
+}
+
+export interface ToolContext extends CallContext {
+  /** Epoch ms by which the call must answer. */
+  deadline: number;
+  /** The approved policy. For a call that starts work, it is also the file as it is now. */
+  policy(): Promise<Policy>;
+}
+
+type ByInput<Input> = boolean | ((input: Input) => boolean);
+
+/** The CLI, the MCP server and the docs all read this one value. */
+export interface Tool<Schema extends z.ZodObject = z.ZodObject, Output extends object = object> {
+  name: string;
+  description: string;
+  /** The result's fields, for the reference. */
+  returns: string;
+  /** The least that a token needs. */
+  scope: Scope;
+  /** Whether the call goes into the audit log. One that changes nothing needs only the read scope. */
+  changes: ByInput<z.output<Schema>>;
+  /** Refused while the policy awaits approval. Default: false. */
+  startsWork?: ByInput<z.output<Schema>>;
+  /** Clients should ask a human first. Default: false. */
+  destructive?: boolean;
+  /** Refused over HTTP. Default: false. */
+  localOnly?: boolean;
+  input: Schema;
+  run(input: z.output<Schema>, context: ToolContext): Promise<Output>;
+  /** What MCP shows as text, where that is not the result itself. */
+  text?(output: Output): unknown;
+  meta?: Record<string, unknown>;
+}
+
+// deno-lint-ignore no-explicit-any
+export type AnyTool = Tool<any, any>;
+
+export function defineTool<Schema extends z.ZodObject, Output extends object>(
+  tool: Tool<Schema, Output>,
+): Tool<Schema, Output> {
+  return tool;
+}

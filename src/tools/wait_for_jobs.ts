@@ -1,0 +1,52 @@
+import { z } from "zod";
+import { within } from "../base/async.ts";
+import { jsonSize } from "../base/text.ts";
+import { type Attempt, isDone } from "../jobs/attempt.ts";
+import { findJob } from "../jobs/attempt_store.ts";
+import { refresh } from "../jobs/follow.ts";
+import { type JobBrief, jobBrief, type JobView, jobView } from "../jobs/view.ts";
+import { waitFor } from "../jobs/wait.ts";
+import { pageOf } from "./paging.ts";
+import { cursor, id, wait_sec, waitDeadline, word } from "./parameters.ts";
+import { defineTool } from "./tool.ts";
+
+const JOBS_BYTES = 20_000;
+
+/** In full where that fits, and in brief otherwise. */
+function views(attempts: Attempt[]): (JobView | JobBrief)[] {
+  const full = attempts.map(jobView);
+  return jsonSize(full) <= JOBS_BYTES ? full : attempts.map(jobBrief);
+}
+
+export const waitForJobs = defineTool({
+  name: "wait_for_jobs",
+  description:
+    "Block until jobs or sweeps are over with their outputs home, or rentals are ready. If done is false, time " +
+    "ran out: call again. Cheaper than polling status.",
+  returns: "`done`, `jobs[]` (in brief when there are many), `sweeps[]`, `rentals[]`",
+  scope: "read",
+  changes: false,
+  input: z.strictObject({
+    job_ids: z.array(id).min(1).max(1000).describe("Jobs, sweeps or starting rentals"),
+    until: word(["all", "any"]).default("all").describe("Default all"),
+    wait_sec: wait_sec.describe("Default and maximum: sync_timeout_sec"),
+    cursor,
+  }),
+  async run(input, context) {
+    const { broker, signal } = context;
+    const ref = await broker.policy.ref();
+    const ids = [...new Set(input.job_ids)];
+    const load = (): Promise<Attempt[]> => Promise.all(ids.map((id) => findJob(broker.db, ref, id)));
+    const deadline = waitDeadline(context, input.wait_sec ?? Infinity);
+    // Even a wait of no length asks the hosts once.
+    if ((input.wait_sec ?? Infinity) < 1) {
+      await within(refresh(broker, await load()), Math.min(context.deadline, Date.now() + 3000));
+    }
+    const { value: attempts, isDone: done } = await waitFor(broker, { deadline, signal }, async () => {
+      const all = await load();
+      return { value: all, isDone: input.until === "any" ? all.some(isDone) : all.every(isDone), active: all };
+    });
+    const { items: jobs, next_cursor } = pageOf(views(attempts), input.cursor, JOBS_BYTES);
+    return { done, jobs, sweeps: [], rentals: [], next_cursor };
+  },
+});

@@ -1,0 +1,34 @@
+import { join } from "node:path";
+import { exists, REPO } from "./util.ts";
+
+/** `.ci/run` installs its conda environments and npm programs here. */
+export const TOOLS = Deno.env.get("GPU_BROKER_TEST_TOOLS") ?? join(REPO, ".tools");
+
+export const PROGRAMS = {
+  sshd: "/usr/sbin/sshd",
+  tcsh: "/usr/bin/tcsh",
+  fish: "/usr/bin/fish",
+  tmux: "/usr/bin/tmux",
+  ip: "/usr/bin/ip",
+  bindfs: "/usr/bin/bindfs",
+  python39: join(TOOLS, "python39/bin/python"),
+  torch: join(TOOLS, "torch/bin/python"),
+};
+
+export type Need = keyof typeof PROGRAMS | "root";
+
+/** A test that is skipped, with the reason, on a machine that lacks what it needs. In CI nothing is skipped. */
+export function test(name: string, needs: Need[], fn: (t: Deno.TestContext) => void | Promise<void>): void {
+  const missing = needs.filter((need) => need === "root" ? Deno.uid() !== 0 : !exists(PROGRAMS[need]));
+  const ignore = missing.length > 0 && !Deno.env.get("CI");
+  Deno.test({
+    name: ignore ? `${name} (skipped: needs ${missing.join(", ")})` : name,
+    ignore,
+    sanitizeOps: false,
+    sanitizeResources: false,
+    fn: (t) => {
+      if (missing.length) throw new Error(`CI must provide: ${missing.join(", ")}`);
+      return fn(t);
+    },
+  });
+}
