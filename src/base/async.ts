@@ -32,6 +32,11 @@ export class Notifier {
     for (const wake of [...this.#waiters]) wake();
   }
 
+  /** Waits only if `count` is still `seen`. It always lets I/O run, which a loop over a synchronous store would not. */
+  waitSince(seen: number, ms: number, signal?: AbortSignal): Promise<void> {
+    return this.count === seen ? this.wait(ms, signal) : new Promise((resolve) => setImmediate(resolve));
+  }
+
   wait(ms: number, signal?: AbortSignal): Promise<void> {
     if (signal?.aborted) return Promise.resolve();
     return new Promise((resolve) => {

@@ -33,7 +33,7 @@ export class Tasks {
     this.#entries.set(key, entry);
     work().catch((error) => this.onError(key, error)).then((pauseMs) => {
       entry.isRunning = false;
-      entry.dueAt = performance.now() + (pauseMs ?? everyMs);
+      entry.dueAt = performance.now() + (typeof pauseMs === "number" ? pauseMs : everyMs);
       this.finished.notify();
     });
   }

@@ -26,7 +26,7 @@ export async function reconcileWhile(
     ) => (broker.report("reconcile", error), true));
     if (isPending) busyAt = Date.now();
     else lacks = [];
-    if (broker.activity.count === seen) await broker.activity.wait(STEP_MS, signal);
+    await broker.activity.waitSince(seen, STEP_MS, signal);
   }
 }
 

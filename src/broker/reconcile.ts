@@ -62,10 +62,6 @@ export async function reconcile(broker: Broker, onLacking: (variables: string[])
   }
 
   tasks.offer("prune store", { everyMs: DAY_MS / 4 }, () => pruneStore(broker));
-  for (const { phase } of active) {
-    if (phase.stage !== "placed" || !phase.started) continue;
-    const node = broker.fleet.node(phase.placement.target);
-    tasks.offer(`prune ${node.id}`, { everyMs: DAY_MS / 4 }, () => node.link.request<void>("prune").then(() => {}));
-  }
+
   return isQueued || active.length > 0;
 }

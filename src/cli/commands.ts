@@ -12,6 +12,7 @@ export const COMMANDS: Record<string, Record<string, CommandInfo>> = {
   "Setting up:": {
     demo: { summary: "Run a small training job in a scratch project", example: "demo", load: () => import("./demo.ts") },
     "approve-policy": { summary: "Show what the policy allows, and approve it", example: "approve-policy", load: () => import("./approve_policy.ts") },
+    connect: { summary: "Log in to a host that asks for a second factor", example: "connect gpu01", load: () => import("./connect.ts") },
   },
   "Looking:": {
     gpus: { summary: "List the GPUs and who holds them", example: "gpus --hosts gpu01", load: () => import("./gpus.ts") },

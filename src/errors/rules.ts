@@ -131,7 +131,7 @@ export const OUTPUT_RULES: Rule[] = [{
   code: "INSUFFICIENT_VRAM",
   signs: [
     /(CUDA|HIP|GPU)( runtime| driver)?( error| failure)?( \(?\d+\)?)?[ :'"]*out of memory|(torch|cuda|cupy)[\w.]*\.OutOfMemoryError/i,
-    /cudaMalloc\w* failed|cudaErrorMemoryAllocation|CUDA_ERROR_OUT_OF_MEMORY|CU[A-Z]+_(STATUS_)?(INTERNAL_ERROR_DEVICE_)?ALLOC(ATION)?_FAILED/i,
+    /cudaMalloc\w* failed|cudaErrorMemoryAllocation|CUDA_ERROR_OUT_OF_MEMORY|bad_alloc: out_of_memory|CU[A-Z]+_(STATUS_)?(INTERNAL_ERROR_DEVICE_)?ALLOC(ATION)?_FAILED/i,
     /RESOURCE[_ ]EXHAUSTED:.*(out of memory|OOM|failed to allocate)|OOM when allocating|ResourceExhaustedError|ran out of memory trying to allocate/i,
     /Out of memory allocating [\d,]+ bytes|(unable|failed) to allocate (CUDA|Vulkan|ROCm)\d+ buffer|ErrorOutOfDeviceMemory|Allocation on device/i,
     /Free memory on device .* is less than desired|that can be stored in KV cache|No available memory for the cache blocks|larger than the available KV cache memory/i,

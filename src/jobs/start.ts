@@ -118,6 +118,8 @@ export async function startOn(
   const recorded = await recordState(context, node, placed, state).catch((error) =>
     markUnreachable(context, placed, toBrokerError(error))
   );
+  // Whoever adds to a host tidies it. The host itself does so at most once a day, and finishes without us.
+  context.tasks.offer(`prune ${node.id}`, { everyMs: 3_600_000 }, () => node.link.request<void>("prune"));
   if (recorded.phase.stage !== "waiting") return "done";
   if (state.state !== "refused" || state.error.code === "NO_FREE_GPU") return "again";
   return BrokerError.from(state.error, `${node.id}: `);

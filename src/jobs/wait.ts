@@ -24,8 +24,6 @@ export async function waitFor<T>(
     if (now.isDone || Date.now() >= deadline || signal?.aborted) return now;
     context.ensureKeeper();
     keepFollowing(context, now.active);
-    if (context.activity.count === seen) {
-      await context.activity.wait(Math.min(STORE_POLL_MS, deadline - Date.now()), signal);
-    }
+    await context.activity.waitSince(seen, Math.min(STORE_POLL_MS, deadline - Date.now()), signal);
   }
 }

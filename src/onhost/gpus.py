@@ -23,7 +23,9 @@ def _command(host: Host) -> list[str]:
         return ["sh", os.path.join(PACKAGE, "simulated_smi.sh"), simulated]
     found = shutil.which("nvidia-smi", path=os.pathsep.join([os.environ.get("PATH", ""), *EXTRA_FOLDERS]))
     if not found:
-        raise Refusal("GPU_UNAVAILABLE", "nvidia-smi is not installed", "Install the NVIDIA driver or use another host.")
+        raise Refusal(
+            "GPU_UNAVAILABLE", "nvidia-smi is not installed", "Install the NVIDIA driver or use another host."
+        )
     return [found]
 
 

@@ -47,20 +47,21 @@ def _prune_runs(host: Host) -> set[str]:
 
 
 def _prune_workspace(host: Host, key: str) -> None:
-    if active_runs(host, key):
-        return
     workspace = Workspace(host, key)
     for name in names_in(workspace.partials):
         if _is_old(os.path.join(workspace.partials, name)):
             remove(os.path.join(workspace.partials, name))
+    # A job that has been running for long may still read files that were synced before it began.
+    began = [(Run(host, spec["id"]).started() or {}).get("started_at", time.time()) for spec in active_runs(host, key)]
+    cutoff = min([time.time(), *began]) - KEEP_SEC
     synced, kept = workspace.synced(), []
     for relative, entry in synced.items():
         stamp = workspace.stamp(relative)
-        if stamp == entry["stamp"] and time.time() - entry["at"] > KEEP_SEC:
+        if stamp == entry["stamp"] and entry["at"] < cutoff:
             remove(workspace.path(relative))
         elif stamp is not None:
             kept.append(entry)
-    if len(kept) < len(synced):
+    if len(kept) < len(synced) and not began:
         write_atomic(workspace.record, b"\n".join(map(encode, kept)))
 
 

@@ -188,7 +188,12 @@ def receive_file(host: Host, call: Call) -> bool:
         return False
     with open(os.open(partial, os.O_RDWR | os.O_CREAT, 0o755 if upload["executable"] else 0o644), "r+b") as file:
         file.seek(upload["offset"])
-        file.write(call.body)
+        try:
+            file.write(call.body)
+            file.flush()
+        except OSError:
+            remove(partial)  # On a full disk it would keep every other job from starting.
+            raise
         if upload["hash"] is None:
             return True
         file.truncate()

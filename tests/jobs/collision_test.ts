@@ -6,7 +6,9 @@ import { type Any, isAlive, kill, range, until } from "../rig/util.ts";
 import { World } from "../rig/world.ts";
 
 async function race(agents: Agent[], script_path: string): Promise<Any[]> {
-  const results = await Promise.all(range(20).map((n) => agents[n % agents.length].attempt("run_python_on_gpu", { script_path })));
+  const results = await Promise.all(
+    range(20).map((n) => agents[n % agents.length].attempt("run_python_on_gpu", { script_path })),
+  );
   const started = results.filter(({ isError }) => !isError);
   assert.deepEqual(started.map(({ gpu_index }) => gpu_index).sort(), [0, 1, 2, 3], JSON.stringify(results));
   assert.deepEqual(results.filter(({ isError }) => isError).map(({ code }) => code), Array(16).fill("NO_FREE_GPU"));
@@ -32,12 +34,18 @@ test("20 launches from 4 brokers with separate stores get 4 different GPUs", ["s
 
 test("two Unix users never share a GPU, even after a supervisor is killed", ["sshd", "root"], async () => {
   await using world = new World();
-  const users = [await world.addHost("a", { gpus: 4, user: { uid: 54321 } }), await world.addHost("b", { user: { uid: 54322 } })];
+  const users = [
+    await world.addHost("a", { gpus: 4, user: { uid: 54321 } }),
+    await world.addHost("b", { user: { uid: 54322 } }),
+  ];
   users[1].setGpus(users[0].gpus);
   const agents = [];
   for (const { name, port } of users) {
     const config = join(world.dir, `config-${name}`);
-    Deno.writeTextFileSync(config, Deno.readTextFileSync(world.env.GPU_BROKER_SSH_CONFIG).replace("Host a", `Host gpu\nPort ${port}`));
+    Deno.writeTextFileSync(
+      config,
+      Deno.readTextFileSync(world.env.GPU_BROKER_SSH_CONFIG).replace("Host a", `Host gpu\nPort ${port}`),
+    );
     world.writePolicy({ nodes: ["gpu"], hosts: { gpu: { shared: false } } });
     agents.push(await agentWithOwnStore(world, name, { GPU_BROKER_SSH_CONFIG: config }));
   }
@@ -69,7 +77,10 @@ test("a spawned child keeps the GPU after the supervisor and the main process ar
         multiprocessing.get_context("spawn").Process(target=work).start()
         hold("main")`);
   const job = await agent.launch(script);
-  const [child, main] = [await agent.logShows(job, /holding child (\d+)/), await agent.logShows(job, /holding main (\d+)/)].map(([, pid]) => Number(pid));
+  const [child, main] = [
+    await agent.logShows(job, /holding child (\d+)/),
+    await agent.logShows(job, /holding main (\d+)/),
+  ].map(([, pid]) => Number(pid));
   kill(world.local.supervisorOf(job));
   kill(main);
   await until("the main process is dead", () => !isAlive(main));
@@ -109,14 +120,18 @@ test("a lease holds when a cleaner has removed its file, and while a stopped job
   await agent.succeed(script_path);
 });
 
-test("others' use makes a GPU busy, a desktop does not, and a refusal never rests on a cached reading", [], async () => {
-  const gpus = [{}, { "memory.used": 2000 }, { "memory.used": 600, "utilization.gpu": 100 }];
-  await using world = await World.local({}, { gpus });
-  world.local.setProcesses([[0, Deno.pid, 300, "python"], [2, 1, 150, "/usr/bin/gnome-shell"]]);
-  const agent = await world.agent();
-  assert.deepEqual(await agent.availability(), ["busy", "busy", "available"]);
-  const script_path = world.script("pass");
-  await agent.refused("NO_FREE_GPU", "run_python_on_gpu", { script_path, gpu_index: 0 });
-  world.local.setProcesses([]);
-  assert.equal((await agent.launch(script_path, { gpu_index: 0 })).gpu_index, 0);
-});
+test(
+  "others' use makes a GPU busy, a desktop does not, and a refusal never rests on a cached reading",
+  [],
+  async () => {
+    const gpus = [{}, { "memory.used": 2000 }, { "memory.used": 600, "utilization.gpu": 100 }];
+    await using world = await World.local({}, { gpus });
+    world.local.setProcesses([[0, Deno.pid, 300, "python"], [2, 1, 150, "/usr/bin/gnome-shell"]]);
+    const agent = await world.agent();
+    assert.deepEqual(await agent.availability(), ["busy", "busy", "available"]);
+    const script_path = world.script("pass");
+    await agent.refused("NO_FREE_GPU", "run_python_on_gpu", { script_path, gpu_index: 0 });
+    world.local.setProcesses([]);
+    assert.equal((await agent.launch(script_path, { gpu_index: 0 })).gpu_index, 0);
+  },
+);

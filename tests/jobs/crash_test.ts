@@ -33,7 +33,10 @@ for (const victim of ["broker", "ssh"]) {
     await agent.stop(jobs.at(-1));
     world.release("end");
     const ended = await Promise.all(jobs.map((job) => agent.wait(job)));
-    assert.deepEqual(ended.map(({ job_lifecycle }) => job_lifecycle), [...Array(STEPS.length - 1).fill("succeeded"), "cancelled"]);
+    assert.deepEqual(ended.map(({ job_lifecycle }) => job_lifecycle), [
+      ...Array(STEPS.length - 1).fill("succeeded"),
+      "cancelled",
+    ]);
     assert.deepEqual(STEPS.map((step) => read(world.path("results", step.join("-")))), STEPS.map(() => "ran"));
     assert.equal((await agent.call("list_gpu_jobs")).jobs.length, STEPS.length);
   });
@@ -44,7 +47,10 @@ test("a job outlives every broker and the connection, and a stop survives an out
   const host = await world.addHost("gpu1");
   await world.approve({ nodes: ["gpu1"] });
   const first = await world.agent();
-  const [ending, endless] = [await first.launch(world.script(`hold("end")\nsys.exit(7)`)), await first.launch(world.script(`hold("never")`))];
+  const [ending, endless] = [
+    await first.launch(world.script(`hold("end")\nsys.exit(7)`)),
+    await first.launch(world.script(`hold("never")`)),
+  ];
   await world.killBrokers();
   await host.stop();
   world.release("end");
@@ -52,10 +58,17 @@ test("a job outlives every broker and the connection, and a stop survives an out
 
   const second = await world.agent();
   const silent = await second.status(ending);
-  assert.deepEqual([silent.job_lifecycle, silent.reachable, silent.host_error.code], ["running", false, "NODE_UNREACHABLE"]);
+  assert.deepEqual([silent.job_lifecycle, silent.reachable, silent.host_error.code], [
+    "running",
+    false,
+    "NODE_UNREACHABLE",
+  ]);
   assert.equal((await second.stop(endless)).job_lifecycle, "stopping");
   const { reservations } = await second.call("list_gpu_reservations");
-  assert.deepEqual(reservations.map((row: { reservation_state: string }) => row.reservation_state), ["UNKNOWN_RESERVED", "UNKNOWN_RESERVED"]);
+  assert.deepEqual(reservations.map((row: { reservation_state: string }) => row.reservation_state), [
+    "UNKNOWN_RESERVED",
+    "UNKNOWN_RESERVED",
+  ]);
   await host.start();
   assert.equal((await second.wait(ending)).outcome.exit_code, 7);
   assert.equal((await second.wait(endless)).job_lifecycle, "cancelled");
@@ -68,7 +81,10 @@ test("a human can write off a job whose host is gone, but not one that can be re
   const { job_id } = await world.json(["run", "--detach", world.script(`hold("never")`)]);
   assert.equal((await world.json(["stop", "--abandon", "--yes", job_id], { code: 1 })).code, "INVALID_ARGUMENT");
   await host.stop();
-  assert.equal((await world.json(["stop", "--abandon", "--yes", job_id])).job_lifecycle, "process_gone_unknown_outcome");
+  assert.equal(
+    (await world.json(["stop", "--abandon", "--yes", job_id])).job_lifecycle,
+    "process_gone_unknown_outcome",
+  );
 });
 
 test("the keeper is detached, comes back with the next command, and leaves when nothing is pending", [], async () => {
@@ -80,8 +96,17 @@ test("the keeper is detached, comes back with the next command, and leaves when 
   world.command = plain;
   const keeper = await until("a keeper runs", () => world.keepers()[0]);
   assert.equal(Deno.readLinkSync(`/proc/${keeper}/cwd`), "/");
-  assert.equal(read(`/proc/${keeper}/stat`).split(") ")[1].split(" ")[3], String(keeper), "it leads a session of its own");
-  assert.deepEqual(list(`/proc/${keeper}/fd`).filter((fd) => read(`/proc/${keeper}/fdinfo/${fd}`).includes(`ino:\t${Deno.statSync(stray).ino}\n`)), []);
+  assert.equal(
+    read(`/proc/${keeper}/stat`).split(") ")[1].split(" ")[3],
+    String(keeper),
+    "it leads a session of its own",
+  );
+  assert.deepEqual(
+    list(`/proc/${keeper}/fd`).filter((fd) =>
+      read(`/proc/${keeper}/fdinfo/${fd}`).includes(`ino:\t${Deno.statSync(stray).ino}\n`)
+    ),
+    [],
+  );
 
   await world.json(["run", "--detach", "--queue", world.script(`open("results/second", "w").write("ran")`)]);
   await until("the keeper is dead", () => world.keepers().map((pid) => kill(pid)).length === 0);

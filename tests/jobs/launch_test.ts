@@ -5,7 +5,12 @@ import { World } from "../rig/world.ts";
 
 test("launches", [], async (t) => {
   const big = { name: "NVIDIA H100 80GB HBM3", "memory.total": 81559, "memory.free": 81081 };
-  const settings = { allowed_env: ["WANDB_*"], max_job_sec: 600, allowed_gpu_names: ["A5000", "H100"], script_roots: ["jobs", "src"] };
+  const settings = {
+    allowed_env: ["WANDB_*"],
+    max_job_sec: 600,
+    allowed_gpu_names: ["A5000", "H100"],
+    script_roots: ["jobs", "src"],
+  };
   await using world = await World.local(settings, { gpus: [big, {}, { name: "Tesla K80" }] });
   const agent = await world.agent();
   const script_path = world.script("print(os.environ.get('WANDB_MODE'))");
@@ -52,9 +57,24 @@ test("launches", [], async (t) => {
   });
 
   await t.step("accept gpu-mcp's call, nulls included, and never overwrite a log", async () => {
-    const input = { host: "me@LOCALHOST", gpu_index: 1, args: null, async_mode: true, output_file: "logs/mine.log", job_role: null, env: { WANDB_MODE: "offline" } };
-    const [first, second] = [await agent.succeed(world.path(script_path), input), await agent.succeed(script_path, input)];
-    assert.deepEqual([first.job_role, first.reservation_key, first.output.path], ["main", "localhost.gpu1", world.path("logs/mine.log")]);
+    const input = {
+      host: "me@LOCALHOST",
+      gpu_index: 1,
+      args: null,
+      async_mode: true,
+      output_file: "logs/mine.log",
+      job_role: null,
+      env: { WANDB_MODE: "offline" },
+    };
+    const [first, second] = [
+      await agent.succeed(world.path(script_path), input),
+      await agent.succeed(script_path, input),
+    ];
+    assert.deepEqual([first.job_role, first.reservation_key, first.output.path], [
+      "main",
+      "localhost.gpu1",
+      world.path("logs/mine.log"),
+    ]);
     assert.notEqual(second.output.path, first.output.path);
     assert.equal(read(first.output.path), "offline\n");
     assert.equal((await agent.call("manage_gpu_job", { action: "Finish", job_id: first.job_id })).status, "finished");
@@ -69,14 +89,29 @@ test("launches", [], async (t) => {
 
   await t.step("pass the smoke gate with a smoke job that succeeded, and keep a cadence", async () => {
     const ordinary = await agent.succeed(script_path);
-    await agent.refused("SMOKE_REQUIRED", "run_python_on_gpu", { script_path, job_role: "main", smoke_job_id: ordinary.job_id });
+    await agent.refused("SMOKE_REQUIRED", "run_python_on_gpu", {
+      script_path,
+      job_role: "main",
+      smoke_job_id: ordinary.job_id,
+    });
     const smoke = await agent.succeed(script_path, { job_role: "smoke" });
-    const main = await agent.launch(world.script(`hold("cadence")`), { job_role: "main", smoke_job_id: smoke.job_id, cadence_hint_sec: 120 });
+    const main = await agent.launch(world.script(`hold("cadence")`), {
+      job_role: "main",
+      smoke_job_id: smoke.job_id,
+      cadence_hint_sec: 120,
+    });
     const secondsAhead = (job: Any) => Math.round((Date.parse(job.next_poll_after) - Date.now()) / 60_000) * 60;
     assert.equal(secondsAhead(main), 120);
     await agent.refused("INVALID_ARGUMENT", "manage_gpu_job", { action: "update_cadence", cadence_hint_sec: 900 });
-    assert.equal(secondsAhead(await agent.call("manage_gpu_job", { action: "update_cadence", cadence_hint_sec: 900, reason: "slow" })), 900);
-    for (const action of ["retry", "finish"]) await agent.refused("INVALID_ARGUMENT", "manage_gpu_job", { action, job_id: main.job_id });
+    assert.equal(
+      secondsAhead(
+        await agent.call("manage_gpu_job", { action: "update_cadence", cadence_hint_sec: 900, reason: "slow" }),
+      ),
+      900,
+    );
+    for (const action of ["retry", "finish"]) {
+      await agent.refused("INVALID_ARGUMENT", "manage_gpu_job", { action, job_id: main.job_id });
+    }
 
     const [held] = (await agent.call("list_gpu_reservations")).reservations;
     assert.deepEqual([held.job_id, held.reservation_state, held.gpu_index], [main.job_id, "RESERVED", main.gpu_index]);
@@ -86,14 +121,18 @@ test("launches", [], async (t) => {
     assert.deepEqual([process.pid, process.job_id, process.memory_MiB], [pid, main.job_id, 512]);
     assert.deepEqual((await agent.call("check_gpu_processes", { user_filter: "someone" })).processes, []);
     world.local.setProcesses([]);
-    assert.equal((await agent.call("manage_gpu_job", { action: "stop", reservation_key: held.reservation_key })).job_id, main.job_id);
+    assert.equal(
+      (await agent.call("manage_gpu_job", { action: "stop", reservation_key: held.reservation_key })).job_id,
+      main.job_id,
+    );
     await agent.wait(main);
   });
 
   await t.step("are listed in pages, filtered, and ranked by a metric", async () => {
     const script = world.script("metrics(loss=float(sys.argv[1]))");
     for (const loss of ["0.5", "nan", "0.1", "0.9"]) await agent.succeed(script, { args: [loss] });
-    const losses = async (input: object) => (await agent.call("list_gpu_jobs", input)).jobs.map((job: Any) => job.metrics.loss);
+    const losses = async (input: object) =>
+      (await agent.call("list_gpu_jobs", input)).jobs.map((job: Any) => job.metrics.loss);
     assert.deepEqual(await losses({ sort_by: "loss" }), [0.1, 0.5, 0.9]);
     assert.deepEqual(await losses({ sort_by: "loss", goal: "max", limit: 1 }), [0.9]);
     const { next_cursor } = await agent.call("list_gpu_jobs", { limit: 2 });

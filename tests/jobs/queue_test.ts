@@ -29,7 +29,10 @@ test("max_gpus holds across racing processes", [], async () => {
   const script_path = world.script(`hold("end")`);
   const results = await Promise.all(range(10).map((n) => agents[n % 2].attempt("run_python_on_gpu", { script_path })));
   assert.deepEqual(results.map(({ code }) => code ?? "ok").sort(), [...Array(8).fill("NO_FREE_GPU"), "ok", "ok"]);
-  assert.match((await agents[0].refused("POLICY_DENIED", "run_python_on_gpu", { script_path, gpu_count: 3 })).hint, /max_gpus = 3/);
+  assert.match(
+    (await agents[0].refused("POLICY_DENIED", "run_python_on_gpu", { script_path, gpu_count: 3 })).hint,
+    /max_gpus = 3/,
+  );
   const queued = await agents[0].launch(script_path, { queue: true });
   assert.match(queued.waiting_for, /max_gpus/);
   world.release("end");
@@ -40,7 +43,10 @@ test("the queue pauses while the policy is unapproved, and checks each job again
   await using world = await World.local({ script_roots: ["jobs", "old"] }, { gpus: 1 });
   const agent = await world.agent();
   const running = await agent.launch(world.script(`hold("end")`));
-  const [banned, fine] = [await agent.launch(world.write("old/a.py", "pass"), { queue: true }), await agent.launch(world.script("pass"), { queue: true })];
+  const [banned, fine] = [
+    await agent.launch(world.write("old/a.py", "pass"), { queue: true }),
+    await agent.launch(world.script("pass"), { queue: true }),
+  ];
   world.writePolicy({ script_roots: ["jobs"] });
   world.release("end");
   await agent.wait(running);
@@ -51,11 +57,15 @@ test("the queue pauses while the policy is unapproved, and checks each job again
 });
 
 test("a forwarded variable reaches the job and no file, and a keeper that lacks it yields", [], async () => {
-  await using world = await World.local({ env: { TOKEN: "$MY_TOKEN", MODE: "plain", LEAK: "$GPU_BROKER_SECRET" } }, { gpus: 1 });
+  await using world = await World.local({ env: { TOKEN: "$MY_TOKEN", MODE: "plain", LEAK: "$GPU_BROKER_SECRET" } }, {
+    gpus: 1,
+  });
   const secret = "s3cret-value";
   const env = { MY_TOKEN: secret, GPU_BROKER_SECRET: "signing", VAST_API_KEY: "account", OPENAI_API_KEY: "unrelated" };
   await world.json(["run", "--detach", world.script(`hold("end")`)]);
-  const script = world.script(`print(os.environ["TOKEN"][::-1], os.environ["MODE"], {"signing", "account", "unrelated"} & set(os.environ.values()))`);
+  const script = world.script(
+    `print(os.environ["TOKEN"][::-1], os.environ["MODE"], {"signing", "account", "unrelated"} & set(os.environ.values()))`,
+  );
   await until("a keeper without the variable runs", () => world.keepers().length);
   const queued = await world.json(["run", "--detach", "--queue", script], { env });
   world.release("end");
@@ -76,5 +86,8 @@ test("a request_key gives one job, however often and from wherever it is sent", 
   await agents[0].refused("NO_FREE_GPU", "run_python_on_gpu", { ...input, request_key: "refused" });
   world.release("end");
   await agents[0].wait(jobs[0]);
-  assert.notEqual((await agents[0].call("run_python_on_gpu", { ...input, request_key: "refused" })).job_id, jobs[0].job_id);
+  assert.notEqual(
+    (await agents[0].call("run_python_on_gpu", { ...input, request_key: "refused" })).job_id,
+    jobs[0].job_id,
+  );
 });

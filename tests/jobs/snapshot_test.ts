@@ -32,7 +32,10 @@ sys.meta_path.append(Finder)`,
     print(nested.WORD, flat.WORD, added.WORD, installed.WORD, os.environ["PATH"].split(":")[0])`));
   for (const file of modules) world.write(file, "WORD = 'edited'");
   world.release("edit");
-  assert.equal((await agent.wait(job)).log_tail.split("\n").at(-1), `submitted submitted submitted from the environment ${world.path(".venv/bin")}`);
+  assert.equal(
+    (await agent.wait(job)).log_tail.split("\n").at(-1),
+    `submitted submitted submitted from the environment ${world.path(".venv/bin")}`,
+  );
 });
 
 test("a snapshot follows git, submodules and nested repositories, and links what is ignored", [], async () => {
@@ -54,7 +57,9 @@ test("a snapshot follows git, submodules and nested repositories, and links what
   put(join(world.dir, "beside.txt"), "beside");
   Deno.symlinkSync("../beside.txt", world.path("link.txt"));
   const agent = await world.agent();
-  const script = world.script(`hold("edit")\nprint(*(open(name).read() for name in sys.argv[1:]), os.path.islink("large.bin"))`);
+  const script = world.script(
+    `hold("edit")\nprint(*(open(name).read() for name in sys.argv[1:]), os.path.islink("large.bin"))`,
+  );
   const job = await agent.launch(script, { args: [...frozen, ...live, "link.txt"] });
   for (const file of [...frozen, ...live]) world.write(file, "edited");
   world.release("edit");
@@ -62,7 +67,11 @@ test("a snapshot follows git, submodules and nested repositories, and links what
 
   const trees = () => list(join(world.local.state, "trees")).length;
   const [first, count] = [await agent.succeed(script), trees()];
-  assert.deepEqual([(await agent.succeed(script)).code_hash, trees()], [first.code_hash, count], "an unchanged tree is reused");
+  assert.deepEqual(
+    [(await agent.succeed(script)).code_hash, trees()],
+    [first.code_hash, count],
+    "an unchanged tree is reused",
+  );
 });
 
 test("an existing sitecustomize still runs", [], async () => {
@@ -75,6 +84,8 @@ test("an existing sitecustomize still runs", [], async () => {
 test("a project past the snapshot's limit is refused, with its largest folders", [], async () => {
   await using world = await World.local();
   for (const n of range(60)) Deno.truncateSync(put(world.path(`dumps/${n}`), ""), 9 * 1024 * 1024);
-  const { message } = await (await world.agent()).refused("LIMIT_EXCEEDED", "run_python_on_gpu", { script_path: world.script("pass") });
+  const { message } = await (await world.agent()).refused("LIMIT_EXCEEDED", "run_python_on_gpu", {
+    script_path: world.script("pass"),
+  });
   assert.match(message, /512 MiB.*dumps\/ \(60 files, 540.0 MiB\)/);
 });

@@ -7,7 +7,12 @@ import { type Any, until } from "./util.ts";
 export class Agent {
   constructor(readonly client: Client, readonly pid = 0) {}
 
-  static async overStdio(command: string[], env: Record<string, string>, cwd: string, options: ClientOptions = {}): Promise<Agent> {
+  static async overStdio(
+    command: string[],
+    env: Record<string, string>,
+    cwd: string,
+    options: ClientOptions = {},
+  ): Promise<Agent> {
     // In a process group of its own, so that a test can kill the whole group.
     const transport = new StdioClientTransport({ command: "setsid", args: command, env, cwd, stderr: "inherit" });
     const client = new Client({ name: "test", version: "1" }, options);
@@ -17,9 +22,13 @@ export class Agent {
 
   async attempt(name: string, input: object = {}): Promise<Any> {
     const result: Any = await this.client.callTool({ name, arguments: { ...input } }, { timeout: 300_000 });
-    if (name !== "list_nodes" || result.isError) assert.deepEqual(JSON.parse(result.content[0].text), result.structuredContent);
+    if (name !== "list_nodes" || result.isError) {
+      assert.deepEqual(JSON.parse(result.content[0].text), result.structuredContent);
+    }
     assert.ok(new TextEncoder().encode(result.content[0].text).length <= 32 * 1024);
-    if (result.isError) assert.ok(result.structuredContent.hint && typeof result.structuredContent.retryable === "boolean");
+    if (result.isError) {
+      assert.ok(result.structuredContent.hint && typeof result.structuredContent.retryable === "boolean");
+    }
     return { ...result.structuredContent, ...(result.isError ? { isError: true } : {}) };
   }
 
@@ -50,7 +59,9 @@ export class Agent {
   async wait({ job_id }: Any): Promise<Any> {
     let last: Any;
     const isDone = async () => (last = await this.call("wait_for_jobs", { job_ids: [job_id], wait_sec: 5 })).done;
-    await until(`${job_id} is done`, isDone, 150_000).catch(() => assert.fail(`not done: ${JSON.stringify(last)}`));
+    await until(`${job_id} is done`, isDone, Number(Deno.env.get("GPU_BROKER_TEST_WAIT_MS") ?? 120_000)).catch(() =>
+      assert.fail(`not done: ${JSON.stringify(last)}`)
+    );
     return last.jobs[0];
   }
 

@@ -29,7 +29,20 @@ export async function contract(t: Deno.TestContext, world: World, host: string, 
   });
 
   await t.step("arguments and paths arrive byte for byte", async () => {
-    const args = ["two words", `"'`, "$(touch pwned)", "`id`", "a\nb", "ünï 日本 🙂", "", "-x", "\\", "*", "$HOME", "%s"];
+    const args = [
+      "two words",
+      `"'`,
+      "$(touch pwned)",
+      "`id`",
+      "a\nb",
+      "ünï 日本 🙂",
+      "",
+      "-x",
+      "\\",
+      "*",
+      "$HOME",
+      "%s",
+    ];
     const script = world.write(`jobs/o dd/$(x) 'q"\né.py`, "import json, sys\nprint(json.dumps(sys.argv[1:]))");
     const job = await a.succeed(script, { host, args: [...args, "{output_dir}/x"] });
     const got = JSON.parse(await a.log(job));
@@ -40,7 +53,11 @@ export async function contract(t: Deno.TestContext, world: World, host: string, 
   await t.step("a failure is diagnosed, its outputs come home, and a retry runs the current code", async () => {
     const script = world.script(`open(OUT + "/partial", "w").write("1")\nimport no_such_module`);
     const failed = await a.run(script, { host });
-    assert.deepEqual([failed.job_lifecycle, failed.outcome.exit_code, failed.error.code], ["failed", 1, "PYTHON_MODULE_MISSING"]);
+    assert.deepEqual([failed.job_lifecycle, failed.outcome.exit_code, failed.error.code], [
+      "failed",
+      1,
+      "PYTHON_MODULE_MISSING",
+    ]);
     assert.ok(failed.log_tail.includes(`File "${script}"`), failed.log_tail);
     assert.equal(read(join(failed.output_dir, "partial")), "1");
     world.write(script, `import os\nprint("resumed", os.listdir(os.environ["GPU_BROKER_OUTPUT_DIR"]))`);
@@ -102,7 +119,10 @@ export async function contract(t: Deno.TestContext, world: World, host: string, 
   });
 
   await t.step("what the main process leaves behind is ended", async () => {
-    const job = await a.succeed(world.script(`import subprocess\nprint(subprocess.Popen(["setsid", "sleep", "600"]).pid)`), { host });
+    const job = await a.succeed(
+      world.script(`import subprocess\nprint(subprocess.Popen(["setsid", "sleep", "600"]).pid)`),
+      { host },
+    );
     assert.equal(isAlive(Number(job.log_tail)), false);
   });
 

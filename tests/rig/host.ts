@@ -20,9 +20,22 @@ export class Machine {
 
   /** All the test hosts share /tmp, so each GPU needs a uuid of its own. */
   setGpus(gpus: GpuFields[]): void {
-    const idle = { name: "NVIDIA RTX A5000", "memory.total": 24564, "memory.used": 3, "memory.free": 24240, "utilization.gpu": 0 };
-    this.gpus = gpus.map((fields, index) => ({ uuid: `GPU-${this.world.id}-${this.name}-${index}`, ...idle, ...fields }));
-    this.smiFile("gpus", this.gpus.map((gpu) => `${Object.entries(gpu).map((pair) => pair.join("=")).join("|")}\n`).join(""));
+    const idle = {
+      name: "NVIDIA RTX A5000",
+      "memory.total": 24564,
+      "memory.used": 3,
+      "memory.free": 24240,
+      "utilization.gpu": 0,
+    };
+    this.gpus = gpus.map((fields, index) => ({
+      uuid: `GPU-${this.world.id}-${this.name}-${index}`,
+      ...idle,
+      ...fields,
+    }));
+    this.smiFile(
+      "gpus",
+      this.gpus.map((gpu) => `${Object.entries(gpu).map((pair) => pair.join("=")).join("|")}\n`).join(""),
+    );
   }
 
   setProcesses(rows: [gpu: number, pid: number | string, memory: number | string, name: string][]): void {
@@ -38,7 +51,9 @@ export class Machine {
   }
 
   runFolder(job: { attempt_id: string }): string {
-    const folders = list(join(this.state, "runs")).filter((name) => name.startsWith(job.attempt_id)).map((name) => join(this.state, "runs", name));
+    const folders = list(join(this.state, "runs")).filter((name) => name.startsWith(job.attempt_id)).map((name) =>
+      join(this.state, "runs", name)
+    );
     return folders.find((folder) => read(join(folder, "started.json")))!;
   }
 
@@ -129,7 +144,8 @@ export class SshHost extends Machine {
         ...(this.options.landlock === false ? [PYTHON, join(REPO, "tests/rig/without_landlock.py")] : []),
         ...[PROGRAMS.sshd, "-D", "-f", config, "-E", join(this.folder, "sshd.log")],
       ];
-      const child = new Deno.Command(program, { args, cwd: "/", stdin: "null", stdout: "null", stderr: "inherit" }).spawn();
+      const child = new Deno.Command(program, { args, cwd: "/", stdin: "null", stdout: "null", stderr: "inherit" })
+        .spawn();
       this.pid = child.pid;
       await until("sshd listens", () => this.log.slice(before).includes("Server listening") || !isAlive(child.pid));
       if (isAlive(child.pid)) return this;

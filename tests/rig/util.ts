@@ -63,7 +63,9 @@ export async function finished(child: Deno.ChildProcess): Promise<Ran> {
 
 /** Runs a program that must succeed, and returns its output. */
 export async function run([program, ...args]: string[], options: Deno.CommandOptions = {}): Promise<string> {
-  const ran = await finished(new Deno.Command(program, { args, stdin: "null", stdout: "piped", stderr: "piped", ...options }).spawn());
+  const ran = await finished(
+    new Deno.Command(program, { args, stdin: "null", stdout: "piped", stderr: "piped", ...options }).spawn(),
+  );
   assert.equal(ran.code, 0, `${program} ${args.join(" ")}: ${ran.stderr}${ran.stdout}`);
   return ran.stdout;
 }
@@ -74,7 +76,10 @@ export function freePort(): number {
 }
 
 export async function isListening(port: number): Promise<boolean> {
-  return await Deno.connect({ hostname: "127.0.0.1", port }).then((connection) => (connection.close(), true), () => false);
+  return await Deno.connect({ hostname: "127.0.0.1", port }).then(
+    (connection) => (connection.close(), true),
+    () => false,
+  );
 }
 
 export function isAlive(pid: number): boolean {
@@ -93,7 +98,8 @@ export function allPids(): number[] {
 
 export function descendantsOf(root: number): number[] {
   const parents = allPids().map((pid) => [pid, Number(read(`/proc/${pid}/stat`).split(") ").at(-1)!.split(" ")[1])]);
-  const below = (pid: number): number[] => parents.filter(([, parent]) => parent === pid).flatMap(([child]) => [child, ...below(child)]);
+  const below = (pid: number): number[] =>
+    parents.filter(([, parent]) => parent === pid).flatMap(([child]) => [child, ...below(child)]);
   return below(root);
 }
 

@@ -4,7 +4,21 @@ import type { ClientOptions } from "@modelcontextprotocol/client";
 import { stringify } from "smol-toml";
 import { Agent } from "./agent.ts";
 import { type GpuFields, Machine, SshHost, type SshHostOptions } from "./host.ts";
-import { allPids, type Any, exists, finished, isAlive, kill, list, put, type Ran, read, REPO, run, until } from "./util.ts";
+import {
+  allPids,
+  type Any,
+  exists,
+  finished,
+  isAlive,
+  kill,
+  list,
+  put,
+  type Ran,
+  read,
+  REPO,
+  run,
+  until,
+} from "./util.ts";
 
 const DENO_DIR = JSON.parse(await run([Deno.execPath(), "info", "--json"])).denoDir;
 export const GPUBROKER = Deno.env.get("GPU_BROKER_TEST_COMMAND")?.split(" ") ??
@@ -59,7 +73,9 @@ export class World {
   async makeKeys(): Promise<void> {
     if (exists(this.keys)) return;
     Deno.mkdirSync(this.keys);
-    for (const name of ["host", "user"]) await run(["ssh-keygen", "-q", "-t", "ed25519", "-N", "", "-f", join(this.keys, name)]);
+    for (const name of ["host", "user"]) {
+      await run(["ssh-keygen", "-q", "-t", "ed25519", "-N", "", "-f", join(this.keys, name)]);
+    }
     put(join(this.keys, "known_hosts"), `test ${read(join(this.keys, "host.pub"))}`);
   }
 
@@ -119,7 +135,14 @@ def metrics(**values):
   }
 
   writePolicy(settings: object): void {
-    this.settings = { schema_version: 1, script_roots: ["jobs"], write_roots: ["results"], output_roots: ["logs"], ...this.settings, ...settings };
+    this.settings = {
+      schema_version: 1,
+      script_roots: ["jobs"],
+      write_roots: ["results"],
+      output_roots: ["logs"],
+      ...this.settings,
+      ...settings,
+    };
     this.write("gpubroker.toml", stringify(this.settings));
   }
 
@@ -130,7 +153,9 @@ def metrics(**values):
 
   async git(...args: string[]): Promise<void> {
     const [folder, rest] = args[0] === "-C" ? [this.path(args[1]), args.slice(2)] : [this.project, args];
-    const settings = ["user.name=test", "user.email=test@example.org", "protocol.file.allow=always"].flatMap((setting) => ["-c", setting]);
+    const settings = ["user.name=test", "user.email=test@example.org", "protocol.file.allow=always"].flatMap((
+      setting,
+    ) => ["-c", setting]);
     await run(["git", ...settings, ...rest], { cwd: folder, env: this.env, clearEnv: true });
   }
 
@@ -153,15 +178,25 @@ def metrics(**values):
     return finished(this.spawn(args, options));
   }
 
-  async json([command, ...args]: string[], { code = 0, ...options }: CliOptions & { code?: number } = {}): Promise<Any> {
+  async json(
+    [command, ...args]: string[],
+    { code = 0, ...options }: CliOptions & { code?: number } = {},
+  ): Promise<Any> {
     const at = command === "token" ? 1 : 0;
     const ran = await this.cli([command, ...args.toSpliced(at, 0, "--json")], options);
     assert.equal(ran.code, code, `${command}: ${ran.stdout}${ran.stderr}`);
     return JSON.parse(ran.stdout);
   }
 
-  async agent({ env, args = [], client }: { env?: Record<string, string>; args?: string[]; client?: ClientOptions } = {}): Promise<Agent> {
-    const agent = await Agent.overStdio([...this.command, "serve", "--stdio", ...args], { ...this.env, ...env }, this.project, client);
+  async agent(
+    { env, args = [], client }: { env?: Record<string, string>; args?: string[]; client?: ClientOptions } = {},
+  ): Promise<Agent> {
+    const agent = await Agent.overStdio(
+      [...this.command, "serve", "--stdio", ...args],
+      { ...this.env, ...env },
+      this.project,
+      client,
+    );
     this.cleanups.push(() => agent.client.close());
     return agent;
   }
@@ -169,7 +204,9 @@ def metrics(**values):
   /** Everything that inherited this world's marker, which only its own processes have. */
   processes(commandPattern = /(?:)/): number[] {
     const isOurs = (pid: number) => read(`/proc/${pid}/environ`).includes(`TEST_WORLD=${this.id}\0`);
-    return allPids().filter((pid) => isOurs(pid) && commandPattern.test(read(`/proc/${pid}/cmdline`).replaceAll("\0", " ").trim()));
+    return allPids().filter((pid) =>
+      isOurs(pid) && commandPattern.test(read(`/proc/${pid}/cmdline`).replaceAll("\0", " ").trim())
+    );
   }
 
   keepers(): number[] {
@@ -181,11 +218,18 @@ def metrics(**values):
   }
 
   async [Symbol.asyncDispose](): Promise<void> {
-    const temporary = this.processes().flatMap((pid) => /\0TMPDIR=(\/tmp\/gpubroker-tmp-\w+)/.exec(read(`/proc/${pid}/environ`))?.[1] ?? []);
-    await until("the world's processes are gone", () => this.processes().filter(isAlive).map((pid) => kill(pid)).length === 0);
+    const temporary = this.processes().flatMap((pid) =>
+      /\0TMPDIR=(\/tmp\/gpubroker-tmp-\w+)/.exec(read(`/proc/${pid}/environ`))?.[1] ?? []
+    );
+    await until(
+      "the world's processes are gone",
+      () => this.processes().filter(isAlive).map((pid) => kill(pid)).length === 0,
+    );
     for (const cleanup of this.cleanups.reverse()) await cleanup();
     for (const host of this.hosts) await host.stop();
-    const leases = list("/tmp").filter((name) => name.startsWith(`gpubroker-GPU-${this.id}-`)).map((name) => `/tmp/${name}`);
+    const leases = list("/tmp").filter((name) => name.startsWith(`gpubroker-GPU-${this.id}-`)).map((name) =>
+      `/tmp/${name}`
+    );
     const faults = read(join(this.dir, "state", "keeper.log"));
     if (Deno.env.get("GPU_BROKER_TEST_KEEP")) console.log(this.dir, faults);
     else await run(["rm", "-rf", this.dir, ...leases, ...temporary]);

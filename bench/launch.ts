@@ -1,0 +1,61 @@
+import type { Agent } from "../tests/rig/agent.ts";
+import { range, run } from "../tests/rig/util.ts";
+import { World } from "../tests/rig/world.ts";
+import { alternate, type Figure, now, pause, timed } from "./measure.ts";
+import { multiplexed } from "./plain_ssh.ts";
+
+export const TRIVIAL_JOB = "jobs/job.py";
+
+/** A git project of `files` files on one SSH host that shares it. */
+export async function projectOf(files: number, env: Record<string, string> = {}): Promise<World> {
+  const world = new World();
+  Object.assign(world.env, env);
+  await world.addHost("gpu1");
+  world.write(TRIVIAL_JOB, "import time\nprint(time.time() * 1000)\n");
+  world.write(".gitignore", "results/\nlogs/\n");
+  for (const n of range(files - 3)) world.write(`lib/p${Math.floor(n / 20)}/m${n}.py`, `VALUE = ${n}\n`.repeat(200));
+  await world.approve({ nodes: ["gpu1"] });
+  await world.git("init");
+  await world.git("add", ".");
+  await pause(2100); // Until the files are old enough for their hashes to be cached.
+  return world;
+}
+
+export async function runTrivialJob(agent: Agent): Promise<{ toStart: number; toResult: number }> {
+  await agent.call("cluster_info");
+  await pause(30);
+  const began = now();
+  const job = await agent.launch(TRIVIAL_JOB, { host: "gpu1", wait_sec: 30 });
+  return { toStart: Number(job.log_tail) - began, toResult: now() - began };
+}
+
+export async function launch(): Promise<Figure[]> {
+  await using world = await projectOf(200);
+  const [agent, ssh] = [await world.agent(), await multiplexed(world, "gpu1")];
+  let ours = { toStart: 0, toResult: 0 };
+  let theirs = ours;
+  const [toStart, toResult, sshToStart, sshToResult] = await alternate(40, [
+    async () => (ours = await runTrivialJob(agent)).toStart,
+    () => Promise.resolve(ours.toResult),
+    async () => {
+      await pause(30);
+      const began = now();
+      const printed = await run(["ssh", ...ssh, "gpu1", "python3", world.path(TRIVIAL_JOB)]);
+      theirs = { toStart: Number(printed) - began, toResult: now() - began };
+      return theirs.toStart;
+    },
+    () => Promise.resolve(theirs.toResult),
+  ], 15);
+  return [
+    { what: "tool call to the script's first instruction, against ssh", ours: toStart, baseline: sshToStart, unit: "ms", atMost: 2 },
+    { what: "tool call to a trivial job's result, against ssh", ours: toResult, baseline: sshToResult, unit: "ms", atMost: 2.5 },
+  ];
+}
+
+export async function largeProject(): Promise<Figure[]> {
+  await using small = await projectOf(2000);
+  await using large = await projectOf(20_000);
+  const agents = [await large.agent(), await small.agent()];
+  const [ours, baseline] = await alternate(9, agents.map((agent) => () => timed(() => agent.launch(TRIVIAL_JOB, { queue: true }))));
+  return [{ what: "launch in an unchanged project of 20,000 files, against 2,000", ours, baseline, unit: "ms", atMost: 12 }];
+}

@@ -1,0 +1,21 @@
+import { fetch, manyHosts } from "./hosts.ts";
+import { largeProject, launch } from "./launch.ts";
+import type { Figure } from "./measure.ts";
+
+const BENCHMARKS: Record<string, () => Promise<Figure[]>> = { launch, largeProject, manyHosts, fetch };
+
+function row({ what, ours, baseline, unit, atMost, atLeast }: Figure): string {
+  const shown = (value: number): string => `${Number(value.toPrecision(3)).toLocaleString("en-US")} ${unit}`;
+  const judged = baseline ? ours / baseline : ours;
+  const bound = atMost ?? atLeast;
+  const verdict = judged <= (atMost ?? Infinity) && judged >= (atLeast ?? 0) ? "met" : "MISSED";
+  const target = bound === undefined ? "" : `${atMost ? "≤" : "≥"} ${bound}${baseline ? "×" : ` ${unit}`}, ${verdict}`;
+  return `| ${what} | ${shown(ours)} | ${baseline ? shown(baseline) : ""} | ${baseline ? `${judged.toFixed(2)}×` : ""} | ${target} |`;
+}
+
+const unknown = Deno.args.find((name) => !(name in BENCHMARKS));
+if (unknown) throw new Error(`There is no benchmark ${unknown}. There are: ${Object.keys(BENCHMARKS).join(", ")}`);
+console.log("| What | gpubroker | Baseline | Ratio | Target |\n|---|--:|--:|--:|---|");
+for (const name of Deno.args.length ? Deno.args : Object.keys(BENCHMARKS)) {
+  for (const figure of await BENCHMARKS[name]()) console.log(row(figure));
+}

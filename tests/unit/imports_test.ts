@@ -1,0 +1,53 @@
+import assert from "node:assert/strict";
+import { dirname, join, relative } from "node:path";
+import { HELPER_SOURCES } from "../../src/onhost/sources.ts";
+import { filesBelow, read, REPO } from "../rig/util.ts";
+
+const LAYERS = [
+  "cli",
+  "mcp clients",
+  "tools",
+  "broker",
+  "inference cloud",
+  "jobs",
+  "nodes",
+  "policy",
+  "store",
+  "errors onhost",
+  "base",
+];
+const ONLY_IN: [RegExp, RegExp][] = [
+  [/^@modelcontextprotocol/, /^mcp\//],
+  [/^(commander|@clack)/, /^cli\//],
+  [/^smol-toml/, /^policy\/toml\.ts$/],
+];
+const SRC = join(REPO, "src");
+
+function faultOf(file: string, specifier: string): string | null {
+  if (!specifier.startsWith(".")) {
+    return ONLY_IN.some(([name, place]) => name.test(specifier) && !place.test(file)) ? "out of place" : null;
+  }
+  const [from, to] = [file, join(dirname(file), specifier)].map((path) => path.split("/")[0]);
+  const depth = (folder: string) => LAYERS.findIndex((layer) => layer.split(" ").includes(folder));
+  return from === to || to === ".." || (depth(from) >= 0 && depth(to) > depth(from)) ? null : "not downward";
+}
+
+Deno.test("imports point down the layers, never up or sideways", () => {
+  assert.equal(faultOf("nodes/a.ts", "../jobs/b.ts"), "not downward");
+  assert.equal(faultOf("cloud/a.ts", "../inference/b.ts"), "not downward");
+  assert.equal(faultOf("tools/a.ts", "@modelcontextprotocol/server"), "out of place");
+  const imports = filesBelow(SRC).filter((path) => path.endsWith(".ts")).flatMap((path) =>
+    [...read(path).matchAll(/(?:from |import\()"([^"]+)"/g)].map(([, specifier]) => [relative(SRC, path), specifier])
+  );
+  assert.ok(imports.length > 100);
+  assert.deepEqual(imports.filter(([file, specifier]) => faultOf(file, specifier)), []);
+});
+
+Deno.test("every file of the helper is embedded", () => {
+  const files = filesBelow(join(SRC, "onhost")).map((path) => relative(join(SRC, "onhost"), path));
+  const sentOtherwise = ["boot.py", "rental_timer.py"];
+  assert.deepEqual(
+    Object.keys(HELPER_SOURCES).sort(),
+    files.filter((file) => /\.(py|sh)$/.test(file) && !sentOtherwise.includes(file)).sort(),
+  );
+});
