@@ -1,2 +1,2 @@
-const { runCli } = await import("./src/cli/main.ts");
-Deno.exit(await runCli(Deno.args));
+if (Deno.args.length === 1 && Deno.args[0] === "hook") Deno.exit(await (await import("./src/cli/hook.ts")).runHook());
+Deno.exit(await (await import("./src/cli/main.ts")).runCli(Deno.args));

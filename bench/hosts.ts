@@ -18,13 +18,19 @@ export async function manyHosts(): Promise<Figure[]> {
   const agent = await world.agent();
   const queries = [gpuQuery(OPTIONAL_FIELDS), PROCESS_QUERY].map((query) => `nvidia-smi ${query.join(" ")}`).join("; ");
   const [ours, baseline] = await alternate(15, [
-    () => timed(async () => assert.ok((await agent.call("cluster_info")).nodes.every((node: Any) => node.gpus_free === 4))),
+    () =>
+      timed(async () => assert.ok((await agent.call("cluster_info")).nodes.every((node: Any) => node.gpus_free === 4))),
     () => timed(() => Promise.all(nodes.map((name) => run(["ssh", ...ssh, name, queries])))),
   ]);
   return [
     { what: "cluster_info over 32 hosts, against parallel ssh", ours, baseline, unit: "ms", atMost: 1 },
     { what: "peak memory of that broker", ours: peakMemoryMb(agent.pid), unit: "MB", atMost: 250 },
-    { what: "peak memory of the largest helper", ours: Math.max(...world.processes(/gpubroker-helper$/).map(peakMemoryMb)), unit: "MB", atMost: 25 },
+    {
+      what: "peak memory of the largest helper",
+      ours: Math.max(...world.processes(/gpubroker-helper$/).map(peakMemoryMb)),
+      unit: "MB",
+      atMost: 25,
+    },
   ];
 }
 
@@ -42,7 +48,10 @@ export async function fetch(): Promise<Figure[]> {
   const [fetches, copies, stops]: number[][] = [[], [], []];
   let memory = 0;
   for (const round of range(3)) {
-    const [job, bystander] = [await agent.launch(writer, { args: [`${round}`] }), await agent.launch(world.script(`hold("never")`))];
+    const [job, bystander] = [
+      await agent.launch(writer, { args: [`${round}`] }),
+      await agent.launch(world.script(`hold("never")`)),
+    ];
     await agent.logShows(job, /holding/);
     fetches.push(
       await timed(async () => {
@@ -54,12 +63,21 @@ export async function fetch(): Promise<Figure[]> {
       }),
     );
     memory = Math.max(memory, ...world.keepers().map(peakMemoryMb));
-    const [remote, copy] = [filesBelow(join(host.state, "workspaces")).find((path) => path.endsWith("/model"))!, join(world.dir, "copy")];
+    const [remote, copy] = [
+      filesBelow(join(host.state, "workspaces")).find((path) => path.endsWith("/model"))!,
+      join(world.dir, "copy"),
+    ];
     copies.push(await timed(() => run(["scp", ...ssh, `gpu1:${remote}`, copy]).then(() => run(["sha256sum", copy]))));
     await run(["rm", remote, copy, join(job.output_dir, "model")]);
   }
   return [
-    { what: "fetching 1 GB, against scp and sha256sum", ours: median(fetches), baseline: median(copies), unit: "ms", atMost: 1.3 },
+    {
+      what: "fetching 1 GB, against scp and sha256sum",
+      ours: median(fetches),
+      baseline: median(copies),
+      unit: "ms",
+      atMost: 1.3,
+    },
     { what: "stop on that host meanwhile", ours: median(stops), unit: "ms" },
     { what: "peak memory of the fetching keeper", ours: memory, unit: "MB" },
   ];

@@ -47,8 +47,20 @@ export async function launch(): Promise<Figure[]> {
     () => Promise.resolve(theirs.toResult),
   ], 15);
   return [
-    { what: "tool call to the script's first instruction, against ssh", ours: toStart, baseline: sshToStart, unit: "ms", atMost: 2 },
-    { what: "tool call to a trivial job's result, against ssh", ours: toResult, baseline: sshToResult, unit: "ms", atMost: 2.5 },
+    {
+      what: "tool call to the script's first instruction, against ssh",
+      ours: toStart,
+      baseline: sshToStart,
+      unit: "ms",
+      atMost: 2,
+    },
+    {
+      what: "tool call to a trivial job's result, against ssh",
+      ours: toResult,
+      baseline: sshToResult,
+      unit: "ms",
+      atMost: 2.5,
+    },
   ];
 }
 
@@ -56,6 +68,15 @@ export async function largeProject(): Promise<Figure[]> {
   await using small = await projectOf(2000);
   await using large = await projectOf(20_000);
   const agents = [await large.agent(), await small.agent()];
-  const [ours, baseline] = await alternate(9, agents.map((agent) => () => timed(() => agent.launch(TRIVIAL_JOB, { queue: true }))));
-  return [{ what: "launch in an unchanged project of 20,000 files, against 2,000", ours, baseline, unit: "ms", atMost: 12 }];
+  const [ours, baseline] = await alternate(
+    9,
+    agents.map((agent) => () => timed(() => agent.launch(TRIVIAL_JOB, { queue: true }))),
+  );
+  return [{
+    what: "launch in an unchanged project of 20,000 files, against 2,000",
+    ours,
+    baseline,
+    unit: "ms",
+    atMost: 12,
+  }];
 }

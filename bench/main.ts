@@ -10,7 +10,9 @@ function row({ what, ours, baseline, unit, atMost, atLeast }: Figure): string {
   const bound = atMost ?? atLeast;
   const verdict = judged <= (atMost ?? Infinity) && judged >= (atLeast ?? 0) ? "met" : "MISSED";
   const target = bound === undefined ? "" : `${atMost ? "≤" : "≥"} ${bound}${baseline ? "×" : ` ${unit}`}, ${verdict}`;
-  return `| ${what} | ${shown(ours)} | ${baseline ? shown(baseline) : ""} | ${baseline ? `${judged.toFixed(2)}×` : ""} | ${target} |`;
+  return `| ${what} | ${shown(ours)} | ${baseline ? shown(baseline) : ""} | ${
+    baseline ? `${judged.toFixed(2)}×` : ""
+  } | ${target} |`;
 }
 
 const unknown = Deno.args.find((name) => !(name in BENCHMARKS));

@@ -28,7 +28,11 @@ export function pause(ms: number): Promise<void> {
 }
 
 /** Medians of measurements that take turns, so that drift in the machine's speed hits all alike. The first rounds warm up. */
-export async function alternate(rounds: number, measurements: (() => Promise<number>)[], warmUp = 3): Promise<number[]> {
+export async function alternate(
+  rounds: number,
+  measurements: (() => Promise<number>)[],
+  warmUp = 3,
+): Promise<number[]> {
   const samples = measurements.map((): number[] => []);
   for (let round = -warmUp; round < rounds; round++) {
     for (const [index, measure] of measurements.entries()) {

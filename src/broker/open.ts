@@ -5,6 +5,7 @@ import type { JobContext } from "../jobs/context.ts";
 import { Fleet } from "../nodes/fleet.ts";
 import { Snapshots } from "../nodes/snapshot/take.ts";
 import { accessFromEnvironment, targetsOf } from "../nodes/target.ts";
+import { ReloadTokens } from "../policy/reload.ts";
 import { PolicySource } from "../policy/source.ts";
 import { openStore } from "../store/open.ts";
 import { keeperStarter } from "./keeper.ts";
@@ -12,6 +13,7 @@ import { keeperStarter } from "./keeper.ts";
 export interface Broker extends JobContext {
   /** Its policy's demo nodes exist, and all that it says is marked as simulated. */
   demo: boolean;
+  reloads: ReloadTokens;
   /** For failures of background work, which have no caller to tell. */
   report(what: string, error: unknown): void;
   close(): Promise<void>;
@@ -44,6 +46,7 @@ export async function openBroker(options: OpenOptions = {}): Promise<Broker> {
     demo,
     stateFolder,
     report,
+    reloads: new ReloadTokens(),
     snapshots: new Snapshots(db, stateFolder),
     tasks: new Tasks(activity, report),
     targets: (approved, chosen = access) => Promise.resolve(targetsOf(approved, chosen, { demo })),

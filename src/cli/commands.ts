@@ -11,8 +11,11 @@ export interface CommandInfo {
 export const COMMANDS: Record<string, Record<string, CommandInfo>> = {
   "Setting up:": {
     demo: { summary: "Run a small training job in a scratch project", example: "demo", load: () => import("./demo.ts") },
+    bootstrap: { summary: "Set up and verify an SSH key for hosts", example: "bootstrap --install me@gpu01 me@gpu02", load: () => import("./bootstrap.ts") },
+    init: { summary: "Propose a policy, and configure an agent's client", example: "init --client claude", load: () => import("./init.ts") },
     "approve-policy": { summary: "Show what the policy allows, and approve it", example: "approve-policy", load: () => import("./approve_policy.ts") },
     connect: { summary: "Log in to a host that asks for a second factor", example: "connect gpu01", load: () => import("./connect.ts") },
+    doctor: { summary: "Check the policy, the clients, the store and every host", example: "doctor", load: () => import("./doctor.ts") },
   },
   "Looking:": {
     gpus: { summary: "List the GPUs and who holds them", example: "gpus --hosts gpu01", load: () => import("./gpus.ts") },
@@ -28,9 +31,12 @@ export const COMMANDS: Record<string, Record<string, CommandInfo>> = {
     stop: { summary: "Stop a job or a sweep", example: "stop k7mq", load: () => import("./stop.ts") },
     retry: { summary: "Run a job, or a sweep's failed runs, with the current code", example: "retry k7mq --host gpu02", load: () => import("./retry.ts") },
     fetch: { summary: "Bring outputs home from a host", example: "fetch k7mq", load: () => import("./fetch.ts") },
+    kill: { summary: "Signal one of your own processes on a host", example: "kill gpu01 41733", load: () => import("./kill.ts") },
   },
   "Agents:": {
     serve: { summary: "Serve MCP over stdio or HTTP", example: "serve --stdio", load: () => import("./serve.ts") },
+    audit: { summary: "Show every change and every refusal", example: "audit --limit 20", load: () => import("./audit.ts") },
+    hook: { summary: "The lifecycle hook that init registers", example: "hook < event.json", load: () => import("./hook.ts") },
   },
 };
 

@@ -1,5 +1,6 @@
 import type { Command } from "commander";
 import { environmentForChildren } from "../base/program.ts";
+import { utf8 } from "../base/text.ts";
 import { BrokerError, invalidArgument } from "../errors/error.ts";
 import { planSsh } from "../nodes/channel/ssh.ts";
 import { findTarget } from "../nodes/target.ts";
@@ -7,15 +8,20 @@ import { canPrompt } from "./prompt.ts";
 import { withSession } from "./session.ts";
 
 /** Runs an OpenSSH program on the human's terminal, so that what they type never passes through gpubroker. */
-export async function onTerminal(program: string, args: string[], env: Record<string, string> = {}): Promise<boolean> {
-  const command = new Deno.Command(program, {
+export async function onTerminal(
+  program: string,
+  args: string[],
+  { env = {}, input = "" }: { env?: Record<string, string>; input?: string },
+): Promise<boolean> {
+  const child = new Deno.Command(program, {
     args,
     clearEnv: true,
     env: { ...environmentForChildren(), ...env },
-    stdin: "null",
+    stdin: "piped",
     stdout: "null",
-  });
-  return (await command.spawn().status).success;
+  }).spawn();
+  ReadableStream.from([utf8(input)]).pipeTo(child.stdin).catch(() => {});
+  return (await child.status).success;
 }
 
 export function define(command: Command): void {
@@ -30,7 +36,7 @@ export function define(command: Command): void {
       });
     }
     const { args, destination, env } = await planSsh(target.address.ssh, { persist: "24h" });
-    if (!await onTerminal("ssh", ["-o", "BatchMode=no", ...args, "--", destination, "true"], env)) {
+    if (!await onTerminal("ssh", ["-o", "BatchMode=no", ...args, "--", destination, "true"], { env })) {
       throw new BrokerError("SSH_AUTH_FAILED", `The login to ${target.id} failed.`, {
         hint: "ssh's own message above says why.",
       });

@@ -36,17 +36,23 @@ function kernelRefusal(lines: string[], { started, placement }: Evidence): Error
   const denied =
     /Permission denied|File .* cannot be opened|unable to open database file|readonly database|\bEACCES\b|errno = 13/i;
   // The audit hook answers for Python's own writes, so a plain PermissionError has another cause.
-  const line = lines.slice(-8).findLast((line) => denied.test(line) && !/^\s|PermissionError|publickey/.test(line));
+  const line = lines.filter((line) => !/^\s/.test(line)).slice(-5).findLast((line) =>
+    denied.test(line) && !/PermissionError|publickey/.test(line)
+  );
   if (!line || started?.confinement !== "kernel") return null;
   const path = /(?:^|[\s'"‘(])(\/[^\s'"’):]+)/.exec(line.replace(/\S+\.(cc|cpp|c|h):\d+/g, ""))?.[1];
   if (path && placement.writable.some((root) => isWithin(path, root))) return null;
+  // Native errors often name no path. The project's own last frame then shows which call it was.
+  const frame = lines.findLastIndex((line) => /^\s+File "[^/<]/.test(line));
+  const call = frame < 0 ? [] : [lines.slice(frame, frame + 2).map((part) => part.trim()).join(": ")];
+  const what = path ? `a write to ${path}` : `a write${call.length ? ` by ${shorten(call[0], 300)}` : ""}`;
   return errorBody(
     "GUARD_VIOLATION",
-    `The kernel refused a write${path ? ` to ${path}` : ""} outside the write roots (policy key: write_roots).`,
+    `The kernel refused ${what}, outside the write roots (policy key: write_roots).`,
     {
       hint:
         "Write under GPU_BROKER_OUTPUT_DIR, or ask a human to add the folder to write_roots or cache_roots and approve it.",
-      evidence: [shorten(line, 500)],
+      evidence: [...call, line].map((text) => shorten(text, 500)),
     },
   );
 }

@@ -63,6 +63,12 @@ function confirmThrough(server: Server, { mcpReq }: ServerContext): Confirm | un
   };
 }
 
+/** Codex names it in each request, and Claude Code in the server's environment. The hook also learns it by itself. */
+function conversationOf({ mcpReq }: ServerContext): string | undefined {
+  const thread = mcpReq._meta?.threadId;
+  return typeof thread === "string" ? thread : Deno.env.get("CLAUDE_CODE_SESSION_ID");
+}
+
 export interface ServerOptions {
   /** A promise, so that a store that cannot be opened fails calls and not the server. */
   broker(): Promise<Broker>;
@@ -91,12 +97,14 @@ export function createServer({ broker, caller, onCall }: ServerOptions): Server 
       );
     }
     try {
-      const confirm = caller.via === "stdio" ? confirmThrough(server, context) : undefined;
+      const local = caller.via === "stdio"
+        ? { confirm: confirmThrough(server, context), conversation: conversationOf(context) }
+        : {};
       const output = await call(tool, params.arguments, {
         broker: await broker(),
         caller,
         signal: context.mcpReq.signal,
-        confirm,
+        ...local,
       });
       onCall?.(tool.name, "ok");
       const text = JSON.stringify(tool.text?.(output) ?? output);

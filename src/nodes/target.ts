@@ -1,3 +1,4 @@
+import { resolve } from "node:path";
 import { keyOf } from "../base/hash.ts";
 import { expandHome, homeFolder, statOf } from "../base/paths.ts";
 import { didYouMean } from "../base/suggest.ts";
@@ -6,7 +7,7 @@ import { invalidArgument, policyDenied } from "../errors/error.ts";
 import type { Policy } from "../policy/parse.ts";
 import { DESTINATION, type SlurmSettings } from "../policy/schema.ts";
 import { tomlLine } from "../policy/toml.ts";
-import { resolve } from "node:path";
+import { inventories, localUser } from "./inventory.ts";
 
 /** What the environment says about logins and interpreters. A job keeps what held when it was submitted. */
 export interface Access {
@@ -55,7 +56,10 @@ export function accessFromEnvironment(): Access {
   const namedKey = path("GPU_MCP_SSH_KEY");
   return {
     sshConfig: path("GPU_BROKER_SSH_CONFIG"),
-    sshKey: namedKey ?? DEDICATED_KEYS.map((key) => expandHome(key)).find((key) => statOf(key)),
+    sshKey: namedKey ??
+      [...inventories().map(({ key_path }) => key_path), ...DEDICATED_KEYS].map((key) => expandHome(key)).find((key) =>
+        statOf(key)
+      ),
     sshKeyOnly: namedKey !== undefined,
     sshAgent: variable("SSH_AUTH_SOCK"),
     user: variable("GPU_MCP_USER"),
@@ -74,7 +78,7 @@ function firstLabel(host: string): string {
 export function isThisMachine(destination: string): boolean {
   const [host, own] = [hostPart(destination), Deno.hostname().toLowerCase()];
   const user = destination.includes("@") ? destination.slice(0, destination.lastIndexOf("@")) : null;
-  if (user !== null && user !== (Deno.env.get("USER") ?? Deno.env.get("LOGNAME"))) return false;
+  if (user !== null && user !== localUser()) return false;
   return /^(localhost|::1|127(\.\d+){3})$/.test(host) || host === own || host === firstLabel(own);
 }
 

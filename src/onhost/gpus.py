@@ -78,12 +78,11 @@ def leases(_host: Host, call: Call) -> dict[str, Json]:
     return found
 
 
-def _uses_gpu(pid: int) -> bool | None:
-    """None when the process's descriptors cannot be seen."""
+def _uses_gpu(pid: int) -> bool:
     try:
         fds = names_in(f"/proc/{pid}/fd")
     except PermissionError:
-        return None
+        return False
     for fd in fds:
         try:
             if os.readlink(f"/proc/{pid}/fd/{fd}").startswith(("/dev/nvidia", "/dev/dxg", "/dev/nvgpu", "/dev/nvhost")):
@@ -105,15 +104,16 @@ def describe_process(pid: int, run_ids: list[str]) -> Json | None:
     uids = [line.split()[1] for line in read_text(f"/proc/{pid}/status").splitlines() if line.startswith("Uid:")]
     if found is None or not uids:
         return None
+    run_id = next((run_id for run_id in run_ids if procs.member_test(run_id)(pid)), None)
     return {
         **procs.identity(pid),
         "ppid": found.parent,
         "pgid": found.group,
         "owner": user_name(int(uids[0])),
         "command": read_text(f"/proc/{pid}/cmdline").rstrip("\0").replace("\0", " ")[:4096],
-        "run_id": next((run_id for run_id in run_ids if procs.member_test(run_id)(pid)), None),
+        "run_id": run_id,
         # In a container nvidia-smi may print the outer host's pids, which name other processes here.
-        "same_as_listed": _in_first_pid_namespace() or _uses_gpu(pid) is True,
+        "same_as_listed": _in_first_pid_namespace() or run_id is not None or _uses_gpu(pid),
     }
 
 

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable
 
-from . import gpus, host, prune, runs, trees, workspace
+from . import checkup, gpus, host, prune, runs, trees, workspace
 from .wire import Call
 
 Op = Callable[[host.Host, Call], object]
@@ -29,6 +29,7 @@ QUICK: dict[str, Op] = {
 SLOW: dict[str, Op] = {
     "start": runs.start,
     "sees": host.sees,
+    "checkup": checkup.checkup,
     "nvidia_smi": gpus.nvidia_smi,
     "missing_blobs": trees.missing_blobs,
     "put_blobs": trees.put_blobs,

@@ -1,4 +1,5 @@
 import init from "./__init__.py" with { type: "text" };
+import checkup from "./checkup.py" with { type: "text" };
 import files from "./files.py" with { type: "text" };
 import gpus from "./gpus.py" with { type: "text" };
 import host from "./host.py" with { type: "text" };
@@ -26,6 +27,7 @@ import workspace from "./workspace.py" with { type: "text" };
 /** The helper, by path within its package. */
 export const HELPER_SOURCES: Record<string, string> = {
   "__init__.py": init,
+  "checkup.py": checkup,
   "files.py": files,
   "gpus.py": gpus,
   "host.py": host,

@@ -182,7 +182,7 @@ def supervise(host: Host, run: Run, spec: Json, secrets: dict[str, str], announc
             for held in leases:
                 held.release()
     if created:
-        visible = [gpu["visible_as"] for gpu in gpus]
+        visible = [gpu["visible_as"] for gpu in gpus] or None
         run_to_end(launch, started, leases, lambda: launch.spawn(visible, secrets), announce)
 
 

@@ -81,7 +81,7 @@ def find_python(_host: Host, call: Call) -> str:
     for candidate in call.args["candidates"]:
         found = shutil.which(os.path.expanduser(candidate))
         if found:
-            return os.path.abspath(found)
+            return os.path.abspath(str(found))
     hint = 'Set python = "/path/to/python" in the policy, at the top or for this host.'
     raise Refusal("PYTHON_UNAVAILABLE", f"the interpreter {call.args['candidates'][-1]} does not exist", hint)
 

@@ -3,11 +3,7 @@ import { z } from "zod";
 export const MAX_NODES = 1000;
 const YEAR_SEC = 366 * 86_400;
 
-// deno-lint-ignore no-control-regex
-const text = z.string().trim().min(1, "must not be blank").regex(
-  /^[^\x00-\x1f\x7f]*$/,
-  "must not hold control characters",
-);
+const text = z.string().trim().min(1, "must not be blank").regex(/^\P{Cc}*$/u, "must not hold control characters");
 const paths = z.array(text);
 const count = z.int().positive();
 const amount = z.number().positive();

@@ -38,6 +38,13 @@ export const MIGRATIONS: string[] = [`
     arguments_hash TEXT NOT NULL, result_id TEXT NOT NULL, created_at BIGINT NOT NULL,
     PRIMARY KEY (project, owner, tool, request_key));
 
+  CREATE TABLE watches (
+    conversation TEXT NOT NULL, policy_path TEXT NOT NULL, subject TEXT NOT NULL,
+    PRIMARY KEY (conversation, policy_path, subject));
+  CREATE TABLE notices (
+    conversation TEXT NOT NULL, policy_path TEXT NOT NULL, event TEXT NOT NULL, at BIGINT NOT NULL,
+    PRIMARY KEY (conversation, policy_path, event));
+
   CREATE TABLE audit (
     seq {serial}, at BIGINT NOT NULL, project TEXT, owner TEXT NOT NULL, action TEXT NOT NULL, policy_hash TEXT,
     result TEXT NOT NULL, details TEXT NOT NULL);

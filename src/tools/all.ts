@@ -1,9 +1,11 @@
 import { checkGpuProcesses } from "./check_gpu_processes.ts";
 import { checkGpus } from "./check_gpus.ts";
 import { clusterInfo } from "./cluster_info.ts";
+import { killGpuProcess } from "./kill_gpu_process.ts";
 import { listGpuJobs } from "./list_gpu_jobs.ts";
 import { listGpuReservations } from "./list_gpu_reservations.ts";
 import { manageGpuJob } from "./manage_gpu_job.ts";
+import { previewPolicyReload, rejectPolicyReload, reloadPolicy } from "./policy_reload.ts";
 import { readJobLog } from "./read_job_log.ts";
 import { runPythonOnGpu } from "./run_python_on_gpu.ts";
 import type { AnyTool } from "./tool.ts";
@@ -20,4 +22,8 @@ export const TOOLS: AnyTool[] = [
   readJobLog,
   listGpuJobs,
   listGpuReservations,
+  killGpuProcess,
+  previewPolicyReload,
+  reloadPolicy,
+  rejectPolicyReload,
 ];

@@ -4,6 +4,7 @@ import { jsonSize, quote, shorten } from "../base/text.ts";
 import { handOver } from "../broker/reconcile.ts";
 import { BrokerError, invalidArgument, toBrokerError } from "../errors/error.ts";
 import { SCOPES } from "../jobs/context.ts";
+import { noteResult } from "../jobs/conversations.ts";
 import type { Policy } from "../policy/parse.ts";
 import { recordAudit } from "../store/audit.ts";
 import type { AnyTool, CallContext, Tool } from "./tool.ts";
@@ -119,6 +120,12 @@ export async function call<Schema extends z.ZodObject, Output extends object>(
       policy: () => gated ? Promise.resolve(gated) : broker.policy.forReading(),
     });
     if (holds(tool.changes)) await audit("ok", output);
+    if (context.conversation && broker.policy.path) {
+      const conversation = { id: context.conversation, policyPath: broker.policy.path };
+      await noteResult(broker.db, conversation, output, { startedWork: holds(tool.startsWork) }).catch((error) =>
+        broker.report("hook", error)
+      );
+    }
     if (jsonSize(output) <= MAX_RESULT_BYTES) return broker.demo ? { ...output, simulated: true } : output;
     throw new BrokerError("LIMIT_EXCEEDED", "The result would be larger than 32 KiB.", {
       hint: "Ask for less at a time.",

@@ -12,6 +12,8 @@ export interface CallContext {
   signal?: AbortSignal;
   /** Absent when there is no way to ask. */
   confirm?: Confirm;
+  /** The agent's conversation, where its client names it. */
+  conversation?: string;
 }
 
 export interface ToolContext extends CallContext {

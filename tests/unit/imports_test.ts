@@ -45,7 +45,7 @@ Deno.test("imports point down the layers, never up or sideways", () => {
 
 Deno.test("every file of the helper is embedded", () => {
   const files = filesBelow(join(SRC, "onhost")).map((path) => relative(join(SRC, "onhost"), path));
-  const sentOtherwise = ["boot.py", "rental_timer.py"];
+  const sentOtherwise = ["boot.py", "rental_timer.py", "selftest.py"];
   assert.deepEqual(
     Object.keys(HELPER_SOURCES).sort(),
     files.filter((file) => /\.(py|sh)$/.test(file) && !sentOtherwise.includes(file)).sort(),

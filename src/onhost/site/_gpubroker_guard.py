@@ -18,14 +18,9 @@ AF_INET, AF_INET6, SOCK_DGRAM = 2, 10, 2
 EACCES = 13
 
 
-class GuardViolation(PermissionError):
-    """An OSError, so that libraries which can do without a cache or the network carry on."""
-
-    __module__ = "gpubroker"
-
-
 def _refuse(action: str, allowed_by: str) -> None:
-    raise GuardViolation(EACCES, f"gpubroker guard: refused to {action} (policy key: {allowed_by})")
+    """With an OSError, so that libraries which can do without a cache or the network carry on."""
+    raise PermissionError(EACCES, f"gpubroker guard: refused to {action} (policy key: {allowed_by})")
 
 
 def _is_within(path: str, root: str) -> bool:

@@ -1,0 +1,135 @@
+import { formatBytes, plural, shorten } from "../base/text.ts";
+import { diagnose } from "../errors/diagnose.ts";
+import { BrokerError, toBrokerError } from "../errors/error.ts";
+import { runChore } from "../nodes/chore.ts";
+import type { Node } from "../nodes/fleet.ts";
+import { surveyNode } from "../nodes/gpus/availability.ts";
+import { findPython, isShared } from "../nodes/stage.ts";
+import selfTest from "../onhost/selftest.py" with { type: "text" };
+import type { Policy } from "../policy/parse.ts";
+import { isInside, pathOf } from "../policy/place.ts";
+
+/** The shape is gpu-mcp's. */
+export interface Check {
+  name: string;
+  status: "pass" | "fail" | "skip";
+  host: string | null;
+  message: string;
+  details?: Record<string, string | number | boolean>;
+}
+
+export type Finding = Pick<Check, "status" | "message" | "details">;
+
+export const pass = (message: string, details?: Check["details"]): Finding => ({ status: "pass", message, details });
+export const fail = (message: string, details?: Check["details"]): Finding => ({ status: "fail", message, details });
+export const skip = (message: string): Finding => ({ status: "skip", message });
+
+export async function check(name: string, host: string | null, find: () => Finding | Promise<Finding>): Promise<Check> {
+  try {
+    return { name, host, ...await find() };
+  } catch (cause) {
+    const { code, message, hint } = toBrokerError(cause).body;
+    return { name, host, ...fail(`${message} ${hint}`, { code }) };
+  }
+}
+
+interface Checkup {
+  confinement: string;
+  free_bytes: Record<string, number>;
+  kills_at_logout: boolean;
+  loses_shared_memory_at_logout: boolean;
+}
+
+const LOW_DISK_BYTES = 1024 ** 3;
+
+async function checkGpus(node: Node, { settings }: Policy): Promise<Finding> {
+  const { reading, gpus } = await surveyNode(node, settings, await node.gpus.fresh());
+  const usable = gpus.filter(({ allowed, availability }) => allowed && availability !== "unknown_unavailable");
+  const found = [
+    `${plural(gpus.length, "GPU")} (${[...new Set(gpus.map(({ name }) => name))].join(", ")})`,
+    ...reading.warnings,
+  ].join("; ");
+  if (usable.length) return pass(`${found}; ${usable.length} usable`, { gpu_count: gpus.length });
+  return fail(
+    `${found}, but none is usable: ${gpus[0].allowed ? gpus[0].why : "see allowed_gpu_names and gpu_indices"}.`,
+  );
+}
+
+function checkDisk({ free_bytes }: Checkup): Finding {
+  const [path, bytes] = Object.entries(free_bytes).sort(([, a], [, b]) => a - b)[0];
+  const says = `${formatBytes(bytes)} free for ${path}`;
+  return bytes >= LOW_DISK_BYTES
+    ? pass(says, { free_bytes: bytes })
+    : fail(`Only ${says}. Free some, or set state_dir.`, { code: "DISK_FULL" });
+}
+
+function checkLogout({ kills_at_logout, loses_shared_memory_at_logout }: Checkup): Finding {
+  if (kills_at_logout) {
+    return fail(
+      "logind ends jobs when their SSH session closes. Ask the administrator to add the user to KillExcludeUsers in logind.conf.",
+    );
+  }
+  const advice = "; run `loginctl enable-linger` there, or logind may remove their shared memory";
+  return pass(`jobs survive logout${loses_shared_memory_at_logout ? advice : ""}`);
+}
+
+/** A real run under the guard, with the interpreter that jobs get. */
+async function runSelfTest(
+  node: Node,
+  policy: Policy,
+  shared: boolean,
+): Promise<{ path: string; python: string; cu_init: number | null }> {
+  const [path, { state }] = [await findPython(node, policy.root, shared), await node.link.facts()];
+  const guard = { live_project: policy.root, allow_network: false, allow_subprocesses: false };
+  const { outcome, log } = await runChore(node, { python: path, argv: [path, "-c", selfTest], cwd: state, guard });
+  if (outcome.exit_code === 0) return { path, ...JSON.parse(log.trim().split("\n").at(-1)!) };
+  const cause = diagnose(log, "host") ??
+    { code: "PYTHON_UNAVAILABLE" as const, hint: "Name a Python 3.9 or later in the policy." };
+  throw BrokerError.from({ ...cause, message: `${path} failed: ${shorten(log.trim().split("\n").at(-1)!, 300)}` });
+}
+
+function judgeCuInit(status: number | null): Finding {
+  if (status === null) return skip("the CUDA driver library is not installed");
+  if (status === 0) return pass("CUDA starts under the guard");
+  const cause = status === 304
+    ? "The guard may be in its way; please report this."
+    : "Run nvidia-smi there, and ask the administrator.";
+  return fail(`cuInit gave error ${status} under the guard. ${cause}`, { code: "GPU_UNAVAILABLE", cu_init: status });
+}
+
+/** Real checks on one node, each failure with its fix. */
+export async function checkNode(node: Node, policy: Policy): Promise<Check[]> {
+  const checks: Check[] = [];
+  const add = async (name: string, find: () => Finding | Promise<Finding>): Promise<boolean> =>
+    checks[checks.push(await check(name, node.id, find)) - 1].status === "pass";
+  if (!await add("login", async () => pass(`logged in as ${(await node.link.facts()).user}`))) return checks;
+  let shared = false;
+  await add("project", async () => {
+    shared = await isShared(node, policy.root);
+    return pass(
+      shared ? "shared: it sees the project folder" : "copied: code and data are uploaded, and outputs fetched",
+      { shared },
+    );
+  });
+  const { home } = await node.link.facts();
+  const paths = policy.settings.write_roots.filter((root) => shared || !isInside(root)).map((root) =>
+    pathOf(root, policy.root, home)
+  );
+  const facts = node.link.request<Checkup>("checkup", { paths });
+  await add("disk", async () => checkDisk(await facts));
+  await add("nvidia_smi", () => checkGpus(node, policy));
+  await add("confinement", async () => {
+    const { confinement } = await facts;
+    const limit = "python: without Landlock (Linux 5.19 or later), native code and other programs can write anywhere";
+    return pass(confinement === "kernel" ? "kernel: Landlock confines writes" : limit, { confinement });
+  });
+  await add("logout", async () => checkLogout(await facts));
+  let cuInit: number | null = null;
+  const hasPython = await add("python", async () => {
+    const { path, python, cu_init } = await runSelfTest(node, policy, shared);
+    cuInit = cu_init;
+    return pass(`${path} is Python ${python}`, { python: path });
+  });
+  if (hasPython) await add("cuda", () => judgeCuInit(cuInit));
+  return checks;
+}

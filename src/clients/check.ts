@@ -1,0 +1,69 @@
+import { join, resolve } from "node:path";
+import { realPath, statOf } from "../base/paths.ts";
+import { toBrokerError } from "../errors/error.ts";
+import { policyEnvironment } from "../jobs/environment.ts";
+import type { Policy } from "../policy/parse.ts";
+import { type ClientName, CLIENTS, OLD_SERVER, oldHookFiles, openConfig, SERVER } from "./configure.ts";
+
+export interface ClientFinding {
+  name: string;
+  fault: string | null;
+  fine: string;
+}
+
+interface ServerEntry {
+  command?: string;
+  args?: string[];
+  env?: object;
+  env_vars?: string[];
+  [key: string]: unknown;
+}
+
+/** Codex's own default, which is the shortest of any client. */
+const SHORTEST_DEFAULT_SEC = 60;
+
+function faultOf(
+  client: ClientName,
+  { command = "", args = [], env = {}, env_vars = [] }: ServerEntry,
+  policy: Policy,
+): string | null {
+  if (command.startsWith("/") && !statOf(command)) return `Its command ${command} does not exist.`;
+  const config = args.lastIndexOf("--config") > args.indexOf("serve") ? args[args.lastIndexOf("--config") + 1] : policy.path;
+  if (realPath(resolve(policy.root, config ?? "")) !== policy.path) return `It serves another policy, ${config}.`;
+  const { present, absent } = policyEnvironment(policy.settings);
+  const dropped = [...present, ...absent].filter((name) => !env_vars.includes(name) && !(name in env));
+  return client === "codex" && dropped.length ? `It does not pass on ${dropped.join(", ")}.` : null;
+}
+
+function checkClient(client: ClientName, policy: Policy): ClientFinding[] {
+  const { file, table, timeout } = CLIENTS[client];
+  if (!statOf(join(policy.root, file))) return [];
+  const name = `repo_local_${client}_config`;
+  const fix = `Run \`gpubroker init --client ${client}\`.`;
+  try {
+    const config = openConfig(policy.root, file);
+    if (config.get([table, OLD_SERVER])) return [{ name, fault: `${file} still has ${OLD_SERVER}. ${fix}`, fine: "" }];
+    const entry = config.get([table, SERVER]) as ServerEntry | undefined;
+    if (!entry) return [];
+    const fault = faultOf(client, entry, policy);
+    const findings = [{ name, fault: fault && `${file}: ${fault} ${fix}`, fine: `${file} starts this server` }];
+    if (!timeout || (entry[timeout.key] === undefined && client !== "codex")) return findings;
+    const seconds = Number(entry[timeout.key] ?? SHORTEST_DEFAULT_SEC) / timeout.perSecond;
+    const says = `${file} lets a call take ${seconds} s, and sync_timeout_sec is ${policy.settings.sync_timeout_sec}`;
+    return [...findings, {
+      name: "timeout",
+      fault: seconds > policy.settings.sync_timeout_sec ? null : `${says}. ${fix}`,
+      fine: says,
+    }];
+  } catch (error) {
+    return [{ name, fault: `${toBrokerError(error).message}. Correct the file.`, fine: "" }];
+  }
+}
+
+export function checkClients(policy: Policy): ClientFinding[] {
+  return [
+    ...(Object.keys(CLIENTS) as ClientName[]).flatMap((client) => checkClient(client, policy)),
+    ...oldHookFiles(policy.root).filter((path) => path.startsWith(policy.root))
+      .map((path) => ({ name: "old_hook", fault: `Remove the gpu_mcp_policy_hook entries from ${path}.`, fine: "" })),
+  ];
+}

@@ -1,0 +1,49 @@
+import { randomToken } from "../base/ids.ts";
+import { cleanLog, fromUtf8 } from "../base/text.ts";
+import { DIAGNOSIS_BYTES } from "../errors/diagnose.ts";
+import { BrokerError } from "../errors/error.ts";
+import { DirectRunner } from "./direct_runner.ts";
+import { type Node, readRunFile } from "./fleet.ts";
+import type { RunOutcome, RunSpec } from "./runner.ts";
+
+/** A run that takes no GPU and is no job: a rental's setup, or the doctor's self-test. */
+export type Chore = Pick<RunSpec, "python" | "argv" | "cwd"> & Partial<RunSpec>;
+
+/** Runs it to its end. With the `id` of one that has run before, gives that one's result instead. */
+export async function runChore(
+  node: Node,
+  chore: Chore,
+  secrets: Record<string, string> = {},
+): Promise<{ outcome: RunOutcome; log: string }> {
+  const { id = `chore-${randomToken(12)}` } = chore;
+  const spec: RunSpec = {
+    kind: "setup",
+    label: { job_id: id, project_key: "", name: "setup" },
+    env: {},
+    gpu_count: 0,
+    gpu_candidates: [],
+    time_limit_sec: 120,
+    write_roots: [],
+    cache_roots: [],
+    output_dir: null,
+    files: {},
+    workspace: null,
+    guard: null,
+    ...chore,
+    id,
+  };
+  const runner = new DirectRunner(node.link);
+  let state = await runner.start(spec, secrets);
+  while (state.state === "alive") {
+    const seen = node.link.events.count;
+    [state] = await runner.inspect([id]);
+    if (state.state === "alive") await node.link.events.waitSince(seen, 2000);
+  }
+  if (state.state === "refused") throw BrokerError.from(state.error, `${node.id}: `);
+  if (state.state !== "over") {
+    throw new BrokerError("HOST_ERROR", `${node.id} has lost the run ${id}.`, { hint: "Try again." });
+  }
+  const offset = Math.max(0, state.log_size - DIAGNOSIS_BYTES);
+  const { bytes } = await readRunFile(node, id, "log", { offset, length: DIAGNOSIS_BYTES });
+  return { outcome: state.outcome, log: cleanLog(fromUtf8(bytes)) };
+}

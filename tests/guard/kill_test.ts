@@ -1,0 +1,54 @@
+import assert from "node:assert/strict";
+import { test } from "../rig/needs.ts";
+import { isAlive, until } from "../rig/util.ts";
+import { World } from "../rig/world.ts";
+
+test("a process is signalled only with its own fingerprint, and only if it is the login's", ["root"], async () => {
+  await using world = await World.local();
+  const agent = await world.agent();
+  const start = (uid?: number) => new Deno.Command("sleep", { args: ["600"], env: world.env, uid }).spawn();
+  const [mine, twin, theirs] = [start(), start(), start(65534)];
+  world.local.setProcesses([[1, mine.pid, 700, "sleep"]]);
+  const target = { host: "localhost", pid: mine.pid };
+  const seen = await agent.call("kill_gpu_process", target);
+  assert.deepEqual([seen.status, seen.owner, seen.gpu_index, seen.cmd_preview.endsWith("sleep 600")], [
+    "inspect",
+    "root",
+    1,
+    true,
+  ]);
+  await agent.refused("FINGERPRINT_MISMATCH", "kill_gpu_process", {
+    ...target,
+    pid: twin.pid,
+    fingerprint: seen.fingerprint,
+  });
+  await agent.refused("POLICY_DENIED", "kill_gpu_process", { ...target, pid: theirs.pid });
+  assert.equal((await world.json(["kill", "localhost", `${twin.pid}`], { code: 1 })).code, "APPROVAL_REQUIRED");
+  assert.ok([mine, twin, theirs].every(({ pid }) => isAlive(pid)));
+  assert.equal((await agent.call("kill_gpu_process", { ...target, fingerprint: seen.fingerprint })).status, "signaled");
+  assert.equal((await mine.status).signal, "SIGTERM");
+  await world.json(["kill", "--yes", "--signal", "sigkill", "localhost", `${twin.pid}`]);
+  assert.equal((await twin.status).signal, "SIGKILL");
+});
+
+test("in a container, neither nvidia-smi's foreign pid nor a recycled one is signalled", ["root", "sshd"], async () => {
+  await using world = new World();
+  // In a pid namespace of its own, the host can give one pid to two processes in turn.
+  const spawnAs500 = "echo 499 > /proc/sys/kernel/ns_last_pid; sleep 600";
+  const setup = `(${spawnAs500} & until [ -e ${world.dir}/gate-recycle ]; do sleep 0.05; done; kill $!; wait $! || true
+    sleep 0.05; ${spawnAs500} & touch ${world.dir}/recycled; wait) &`;
+  const host = await world.addHost("box", {
+    under: ["unshare", "--pid", "--fork", "--mount-proc", "--kill-child"],
+    setup,
+  });
+  await world.approve({ nodes: ["box"] });
+  const agent = await world.agent();
+  const target = { host: "box", pid: 500 };
+  host.setProcesses([[0, 500, 700, "python"]]);
+  assert.match((await agent.refused("POLICY_DENIED", "kill_gpu_process", target)).message, /another pid namespace/);
+  host.setProcesses([]);
+  const { fingerprint } = await agent.call("kill_gpu_process", target);
+  world.release("recycle");
+  await until("the pid is reused", () => Deno.stat(`${world.dir}/recycled`).catch(() => false));
+  await agent.refused("FINGERPRINT_MISMATCH", "kill_gpu_process", { ...target, fingerprint });
+});
