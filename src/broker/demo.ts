@@ -1,4 +1,5 @@
 import { join } from "node:path";
+import embedScript from "../../examples/demo/jobs/embed.py" with { type: "text" };
 import trainScript from "../../examples/demo/jobs/train.py" with { type: "text" };
 import { sha256 } from "../base/hash.ts";
 import { readTextIfExists, realPath, writeAtomic } from "../base/paths.ts";
@@ -27,11 +28,19 @@ export async function openDemo({ folder, realGpu = false, ...options }: DemoOpti
     'write_roots = ["results"]',
     'output_roots = ["logs"]',
     "cache_roots = []",
+    "[workloads.embed]",
+    'script = "jobs/embed.py"',
     "",
   ].join("\n");
   const path = join(root, POLICY_FILE);
   const broker = await openBroker({ ...options, config: path, demo: !realGpu });
-  for (const [name, content] of Object.entries({ [POLICY_FILE]: text, "jobs/train.py": trainScript })) {
+  for (
+    const [name, content] of Object.entries({
+      [POLICY_FILE]: text,
+      "jobs/train.py": trainScript,
+      "jobs/embed.py": embedScript,
+    })
+  ) {
     if (readTextIfExists(join(root, name)) !== content) writeAtomic(join(root, name), content);
   }
   const hash = sha256(text);

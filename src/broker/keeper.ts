@@ -11,45 +11,39 @@ const STEP_MS = 200;
 const LINGER_MS = 3000;
 const SPAWN_PAUSE_MS = 1500;
 
-/** Reconciles until `shouldLeave` says so. A failed step is only reported: the store may be back in a moment. */
-export async function reconcileWhile(
-  broker: Broker,
-  shouldLeave: (state: { idleMs: number; lacks: string[] }) => boolean,
-  signal?: AbortSignal,
-): Promise<void> {
+/** Reconciles for as long as it has the lock. A failed step is only reported: the store may be back in a moment. */
+async function reconcileWhileHeld(broker: Broker, lock: KeeperLock, lingerMs: number): Promise<void> {
   let lacks: string[] = [];
   let busyAt = Date.now();
-  while (!signal?.aborted && !shouldLeave({ idleMs: Date.now() - busyAt, lacks })) {
+  while (lock.isHeld && !broker.draining.aborted && Date.now() - busyAt <= lingerMs) {
     const seen = broker.activity.count;
-    const isPending = await reconcile(broker, (variables) => lacks = variables).catch((
-      error,
-    ) => (broker.report("reconcile", error), true));
-    if (isPending) busyAt = Date.now();
-    else lacks = [];
-    await broker.activity.waitSince(seen, STEP_MS, signal);
+    lock.announce(lacks);
+    try {
+      if (await reconcile(broker, (variables) => lacks = variables)) busyAt = Date.now();
+      else lacks = [];
+    } catch (error) {
+      broker.report("reconcile", error);
+      busyAt = Date.now();
+    }
+    await broker.activity.waitSince(seen, STEP_MS, broker.draining);
   }
 }
 
-/** The detached keeper's whole life. */
-export async function runKeeper(broker: Broker): Promise<void> {
+/** A keeper's whole life, which ends at once if there is another. A resident one, in a server, stays when idle. */
+export async function runKeeper(broker: Broker, { isResident = false }: { isResident?: boolean } = {}): Promise<void> {
   const lock = new KeeperLock(broker.stateFolder, broker.policy.requirePath());
+  let wasAskedToLeave: boolean;
   do {
     // A process that is only looking for a keeper holds the lock for an instant.
     for (let tries = 0; !lock.tryTake(); tries++) {
       if (tries === 3) return;
       await sleep(10);
     }
-    let announced = "";
-    await reconcileWhile(broker, ({ idleMs, lacks }) => {
-      const notice = `${Math.floor(Date.now() / 5000)} ${lacks}`;
-      if (notice !== announced) lock.announce(lacks);
-      announced = notice;
-      return !lock.isHeld || idleMs > LINGER_MS;
-    });
-    if (!lock.isHeld) return;
+    await reconcileWhileHeld(broker, lock, isResident ? Infinity : LINGER_MS);
+    wasAskedToLeave = !lock.isHeld || broker.draining.aborted;
     // A writer that saw the lock held has committed by now, so one more look after releasing it misses nothing.
     lock.release();
-  } while (await hasPendingWork(broker));
+  } while (!wasAskedToLeave && await hasPendingWork(broker));
 }
 
 /** Returns a function that starts a detached keeper unless one is at work. */

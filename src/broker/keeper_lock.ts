@@ -9,6 +9,7 @@ interface Notice {
   pid: number;
   /** Variables that pending work needs and that it does not have. */
   lacks: string[];
+  beat: number;
 }
 
 /** A keeper that has not touched its file for this long is frozen. */
@@ -18,6 +19,7 @@ const FROZEN_MS = 30_000;
 export class KeeperLock {
   readonly path: string;
   #file: Deno.FsFile | null = null;
+  #announced = "";
 
   constructor(stateFolder: string, policyPath: string) {
     this.path = join(stateFolder, "keepers", `${controlHostName()}-${keyOf(policyPath, 16)}.lock`);
@@ -42,10 +44,15 @@ export class KeeperLock {
     return this.isHeld;
   }
 
+  /** Also the sign of life. It writes only every few seconds, and a full disk does not stop the keeper. */
   announce(lacks: string[]): void {
-    const text = utf8(JSON.stringify({ pid: Deno.pid, lacks } satisfies Notice).padEnd(512));
-    this.#file?.seekSync(0, Deno.SeekMode.Start);
-    this.#file?.writeSync(text);
+    const notice = JSON.stringify({ pid: Deno.pid, lacks, beat: Math.floor(Date.now() / 5000) } satisfies Notice);
+    if (notice === this.#announced) return;
+    try {
+      this.#file?.seekSync(0, Deno.SeekMode.Start);
+      this.#file?.writeSync(utf8(notice.padEnd(512)));
+      this.#announced = notice;
+    } catch { /* Tried again at the next step. */ }
   }
 
   release(): void {

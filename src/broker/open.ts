@@ -1,6 +1,7 @@
 import { Notifier } from "../base/async.ts";
 import { stateFolder as defaultStateFolder } from "../base/state_folder.ts";
 import { Tasks } from "../base/tasks.ts";
+import { Handles, signingSecrets } from "../inference/handles.ts";
 import type { JobContext } from "../jobs/context.ts";
 import { Fleet } from "../nodes/fleet.ts";
 import { Snapshots } from "../nodes/snapshot/take.ts";
@@ -14,6 +15,7 @@ export interface Broker extends JobContext {
   /** Its policy's demo nodes exist, and all that it says is marked as simulated. */
   demo: boolean;
   reloads: ReloadTokens;
+  handles: Handles;
   /** For failures of background work, which have no caller to tell. */
   report(what: string, error: unknown): void;
   close(): Promise<void>;
@@ -27,6 +29,7 @@ export interface OpenOptions {
   /** This process reconciles by itself, so no detached keeper is started. Default: false. */
   isKeeper?: boolean;
   report?: Broker["report"];
+  draining?: AbortSignal;
 }
 
 /** Reads the environment and builds everything. It contacts no host, and a bad policy does not stop it. */
@@ -46,7 +49,9 @@ export async function openBroker(options: OpenOptions = {}): Promise<Broker> {
     demo,
     stateFolder,
     report,
+    draining: options.draining ?? new AbortController().signal,
     reloads: new ReloadTokens(),
+    handles: new Handles(() => signingSecrets(stateFolder)),
     snapshots: new Snapshots(db, stateFolder),
     tasks: new Tasks(activity, report),
     targets: (approved, chosen = access) => Promise.resolve(targetsOf(approved, chosen, { demo })),

@@ -20,6 +20,7 @@ export const COMMANDS: Record<string, Record<string, CommandInfo>> = {
   "Looking:": {
     gpus: { summary: "List the GPUs and who holds them", example: "gpus --hosts gpu01", load: () => import("./gpus.ts") },
     ps: { summary: "List the processes on the GPUs", example: "ps --all", load: () => import("./ps.ts") },
+    nodes: { summary: "List the nodes, with their load, price and workloads", example: "nodes", load: () => import("./nodes.ts") },
     diagnose: { summary: "Name the cause of a failure in a log", example: "diagnose train.log", load: () => import("./diagnose.ts") },
   },
   "Jobs:": {
@@ -35,6 +36,7 @@ export const COMMANDS: Record<string, Record<string, CommandInfo>> = {
   },
   "Agents:": {
     serve: { summary: "Serve MCP over stdio or HTTP", example: "serve --stdio", load: () => import("./serve.ts") },
+    token: { summary: "Create, list and revoke bearer tokens for HTTP", example: "token create night-agent --scope run", load: () => import("./token.ts") },
     audit: { summary: "Show every change and every refusal", example: "audit --limit 20", load: () => import("./audit.ts") },
     hook: { summary: "The lifecycle hook that init registers", example: "hook < event.json", load: () => import("./hook.ts") },
   },

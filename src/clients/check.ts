@@ -28,7 +28,9 @@ function faultOf(
   policy: Policy,
 ): string | null {
   if (command.startsWith("/") && !statOf(command)) return `Its command ${command} does not exist.`;
-  const config = args.lastIndexOf("--config") > args.indexOf("serve") ? args[args.lastIndexOf("--config") + 1] : policy.path;
+  const config = args.lastIndexOf("--config") > args.indexOf("serve")
+    ? args[args.lastIndexOf("--config") + 1]
+    : policy.path;
   if (realPath(resolve(policy.root, config ?? "")) !== policy.path) return `It serves another policy, ${config}.`;
   const { present, absent } = policyEnvironment(policy.settings);
   const dropped = [...present, ...absent].filter((name) => !env_vars.includes(name) && !(name in env));

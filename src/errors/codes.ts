@@ -49,6 +49,7 @@ export const CODES = {
   SMOKE_REQUIRED: final("A main job needs a successful smoke job, or a reason to skip it."),
   FINGERPRINT_MISMATCH: final("The process is not the one that was inspected."),
   BUDGET_EXCEEDED: final("The rental would pass the approved budget."),
+  UNAUTHENTICATED: final("The HTTP request has no valid bearer token."),
   STORE_TOO_NEW: final("A later version of gpubroker wrote the store."),
   INTERNAL_ERROR: final("A fault in gpubroker."),
 } as const satisfies Record<string, CodeInfo>;

@@ -13,6 +13,8 @@ export interface JobContext extends StageServices {
   tasks: Tasks;
   /** Notified on a hint from a node, and when a background task has finished. */
   activity: Notifier;
+  /** Aborted when the process is about to leave, which ends every wait early. */
+  draining: AbortSignal;
   /** This process's logins and interpreter. */
   access: Access;
   /** The nodes that can take work now. */

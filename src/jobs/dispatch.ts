@@ -7,7 +7,7 @@ import { changePhase, OF_PROJECT } from "./attempt_store.ts";
 import { withClaim } from "./claim.ts";
 import type { JobContext } from "./context.ts";
 import { policyEnvironment } from "./environment.ts";
-import { noFreeGpu, pastMaxGpus } from "./limits.ts";
+import { dropEndedHolds, noFreeGpu, pastMaxGpus } from "./limits.ts";
 import { combinedRefusal, Look } from "./placement.ts";
 import { checkAllowed, checkUnder } from "./request.ts";
 import { startOn, type StartResult } from "./start.ts";
@@ -40,7 +40,10 @@ const QUEUE_PATIENCE_MS = 1000;
 const MAX_ROUNDS = 8;
 
 /** First come, first served: the GPUs that earlier jobs are waiting for. */
-async function spokenFor(context: JobContext, { project, policyPath, seq }: Attempt): Promise<Set<string>> {
+export async function spokenFor(
+  context: JobContext,
+  { project, policyPath, seq }: Pick<Attempt, "project" | "policyPath" | "seq">,
+): Promise<Set<string>> {
   const rows = await context.db.query<{ phase: string }>(
     `SELECT phase FROM attempts WHERE in_line = 1 AND seq < ? AND ${OF_PROJECT} ORDER BY seq LIMIT 200`,
     [seq, project, policyPath],
@@ -61,7 +64,8 @@ async function tryNodes(
   const all = await context.targets(policy, request.access);
   const nodes = (request.host ? [findTarget(all, request.host)] : all).map((target) => context.fleet.node(target));
   const taken = await spokenFor(context, attempt);
-  const atLimit = await pastMaxGpus(context.db, policy, request.gpuCount);
+  const checkLimit = (): Promise<BrokerError | null> => pastMaxGpus(context.db, policy, request.gpuCount);
+  const atLimit = await checkLimit() && await dropEndedHolds(context, policy.project).then(checkLimit);
   if (atLimit) return { error: atLimit, isFinal: false, wants: ["*"] };
   if (taken.has("*")) {
     return { error: noFreeGpu("An earlier job in the queue is waiting for max_gpus."), isFinal: false, wants: [] };

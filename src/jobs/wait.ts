@@ -21,7 +21,7 @@ export async function waitFor<T>(
   while (true) {
     const seen = context.activity.count;
     const now = await glance();
-    if (now.isDone || Date.now() >= deadline || signal?.aborted) return now;
+    if (now.isDone || Date.now() >= deadline || signal?.aborted || context.draining.aborted) return now;
     context.ensureKeeper();
     keepFollowing(context, now.active);
     await context.activity.waitSince(seen, Math.min(STORE_POLL_MS, deadline - Date.now()), signal);

@@ -21,6 +21,11 @@ export interface RunSpec {
   files: { log?: string; metrics?: string };
   workspace: string | null;
   guard: { live_project: string; allow_network: boolean; allow_subprocesses: boolean } | null;
+  /** For a reservation. One with a `path` is a server. */
+  workloads?: Record<
+    string,
+    { argv: string[]; ready_path?: string; path?: string } | { refusal: Pick<ErrorBody, "code" | "message" | "hint"> }
+  >;
 }
 
 /** Times are the host's, in epoch seconds. */

@@ -84,7 +84,7 @@ class Launch:
     def _argv(self) -> list[str]:
         if self.spec["kind"] != "reservation":
             return list(self.spec["argv"])
-        os.mkdir(self.run.path("tasks"))
+        os.makedirs(self.run.path("tasks/new"))
         return [*module_command("taskloop"), self.run.folder]
 
     def spawn(self, visible_gpus: list[str] | None, secrets: dict[str, str]) -> int:

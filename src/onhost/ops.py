@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable
 
-from . import checkup, gpus, host, prune, runs, trees, workspace
+from . import checkup, gpus, host, prune, runs, tasks, trees, workspace
 from .wire import Call
 
 Op = Callable[[host.Host, Call], object]
@@ -21,6 +21,9 @@ QUICK: dict[str, Op] = {
     "leases": gpus.leases,
     "processes": gpus.processes,
     "signal_process": gpus.signal_process,
+    "renew": tasks.renew,
+    "submit_task": tasks.submit,
+    "task_result": tasks.result,
     "has_tree": trees.has_tree,
     "find_python": trees.find_python,
 }

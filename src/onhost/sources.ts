@@ -19,9 +19,12 @@ import gpubrokerGuard from "./site/_gpubroker_guard.py" with { type: "text" };
 import gpubrokerPaths from "./site/_gpubroker_paths.py" with { type: "text" };
 import sitecustomize from "./site/sitecustomize.py" with { type: "text" };
 import supervisor from "./supervisor.py" with { type: "text" };
+import taskloop from "./taskloop.py" with { type: "text" };
+import tasks from "./tasks.py" with { type: "text" };
 import trees from "./trees.py" with { type: "text" };
 import watcher from "./watcher.py" with { type: "text" };
 import wire from "./wire.py" with { type: "text" };
+import workloads from "./workloads.py" with { type: "text" };
 import workspace from "./workspace.py" with { type: "text" };
 
 /** The helper, by path within its package. */
@@ -47,8 +50,11 @@ export const HELPER_SOURCES: Record<string, string> = {
   "site/_gpubroker_paths.py": gpubrokerPaths,
   "site/sitecustomize.py": sitecustomize,
   "supervisor.py": supervisor,
+  "taskloop.py": taskloop,
+  "tasks.py": tasks,
   "trees.py": trees,
   "watcher.py": watcher,
   "wire.py": wire,
+  "workloads.py": workloads,
   "workspace.py": workspace,
 };

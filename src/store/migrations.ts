@@ -38,6 +38,13 @@ export const MIGRATIONS: string[] = [`
     arguments_hash TEXT NOT NULL, result_id TEXT NOT NULL, created_at BIGINT NOT NULL,
     PRIMARY KEY (project, owner, tool, request_key));
 
+  CREATE TABLE holds (
+    id TEXT PRIMARY KEY, project TEXT NOT NULL, owner TEXT NOT NULL, node TEXT NOT NULL, target TEXT NOT NULL,
+    gpu_count INTEGER NOT NULL, created_at BIGINT NOT NULL, expires_at BIGINT NOT NULL);
+
+  CREATE TABLE tokens (
+    hash TEXT PRIMARY KEY, name TEXT NOT NULL, scope TEXT NOT NULL, created_at BIGINT NOT NULL, revoked_at BIGINT);
+
   CREATE TABLE watches (
     conversation TEXT NOT NULL, policy_path TEXT NOT NULL, subject TEXT NOT NULL,
     PRIMARY KEY (conversation, policy_path, subject));

@@ -1,9 +1,11 @@
 import { checkGpuProcesses } from "./check_gpu_processes.ts";
 import { checkGpus } from "./check_gpus.ts";
 import { clusterInfo } from "./cluster_info.ts";
+import { dispatchInference, getResult, releaseNode, reserveNode } from "./inference.ts";
 import { killGpuProcess } from "./kill_gpu_process.ts";
 import { listGpuJobs } from "./list_gpu_jobs.ts";
 import { listGpuReservations } from "./list_gpu_reservations.ts";
+import { listNodes } from "./list_nodes.ts";
 import { manageGpuJob } from "./manage_gpu_job.ts";
 import { previewPolicyReload, rejectPolicyReload, reloadPolicy } from "./policy_reload.ts";
 import { readJobLog } from "./read_job_log.ts";
@@ -26,4 +28,9 @@ export const TOOLS: AnyTool[] = [
   previewPolicyReload,
   reloadPolicy,
   rejectPolicyReload,
+  listNodes,
+  reserveNode,
+  dispatchInference,
+  getResult,
+  releaseNode,
 ];

@@ -18,7 +18,7 @@ const REPLY_MARGIN_MS = 150;
 // deno-fmt-ignore
 const AUDITED_FIELDS = [
   "action", "job_id", "sweep_id", "script_path", "module", "host", "gpu_count", "node_id", "offer_id", "pid", "signal",
-  "ttl_seconds", "hours", "image", "workload", "status", "state", "code_hash", "cost_usd", "force", "name", "approval",
+  "ttl_seconds", "hours", "image", "workload", "status", "state", "code_hash", "cost_usd", "force", "name", "scope", "approval",
 ];
 
 /** Not a failure: the call is made again once the human has answered. */

@@ -95,3 +95,15 @@ export class Agent {
     return (await this.call("check_gpus", { samples: 1 })).gpus.map((gpu: Any) => gpu.availability);
   }
 }
+
+export async function infer(agent: Agent, handle: string, payload: unknown, more: object = {}): Promise<Any> {
+  const { task_id } = await agent.call("dispatch_inference", { handle, payload, ...more });
+  return await resultOf(agent, task_id);
+}
+
+export function resultOf(agent: Agent, task_id: string): Promise<Any> {
+  return until("the task is over", async () => {
+    const result = await agent.call("get_result", { task_id, wait_sec: 5 });
+    return result.status !== "pending" && { ...result, task_id };
+  });
+}

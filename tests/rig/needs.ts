@@ -13,6 +13,8 @@ export const PROGRAMS = {
   bindfs: "/usr/bin/bindfs",
   python39: join(TOOLS, "python39/bin/python"),
   torch: join(TOOLS, "torch/bin/python"),
+  llama: join(TOOLS, "llama/bin/llama-server"),
+  conformance: join(TOOLS, "npm/node_modules/@modelcontextprotocol/conformance/dist/index.js"),
   codex: join(TOOLS, "npm/node_modules/.bin/codex"),
   inspector: join(TOOLS, "npm/node_modules/.bin/mcp-inspector"),
 };

@@ -1,0 +1,23 @@
+import type { Command } from "commander";
+import { listNodes } from "../tools/list_nodes.ts";
+import { styled } from "./output.ts";
+import { withSession } from "./session.ts";
+import { table } from "./table.ts";
+
+export function define(command: Command): void {
+  withSession(command, async (session) => {
+    session.report(await session.callForAll(listNodes, {}, "nodes"), ({ nodes }) =>
+      table(
+        ["NODE", "KIND", "GPU", "VRAM", "FREE", "PRICE", "WORKLOADS"],
+        nodes.map((node) => [
+          node.id,
+          node.state ? `${node.kind} (${node.state})` : node.kind,
+          node.model,
+          node.vram ? `${node.vram} GB` : null,
+          `${node.gpus_free}/${node.gpu_count}`,
+          node.price ? `$${node.price.toFixed(3)}/h` : null,
+          node.error ? styled("red", `${node.error.code} ${node.error.message}`) : node.workloads.join(", "),
+        ]),
+      ));
+  });
+}

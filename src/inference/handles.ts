@@ -1,0 +1,92 @@
+import { join } from "node:path";
+import { randomToken } from "../base/ids.ts";
+import { readTextIfExists } from "../base/paths.ts";
+import { fromUtf8, utf8 } from "../base/text.ts";
+import { BrokerError } from "../errors/error.ts";
+import type { Caller } from "../jobs/context.ts";
+
+export interface Claims {
+  node: string;
+  /** The reservation's run. */
+  id: string;
+  /** Epoch seconds. */
+  exp: number;
+  scope: "reserve" | "task";
+  task?: string;
+  /** Where there is authentication: the only caller that may use it over HTTP. */
+  caller?: string;
+}
+
+const BASE64URL = { alphabet: "base64url", omitPadding: true } as const;
+/** The signature's last character has two spare bits. Only the spelling with both clear is accepted. */
+const SHAPE = /^([\w-]{1,4000})\.([\w-]{42}[AEIMQUYcgkosw048])$/;
+
+/** The configured secrets, newest first, or else one that is kept in the state folder. */
+export function signingSecrets(stateFolder: string): string[] {
+  const [current, previous] = ["GPU_BROKER_SECRET", "GPU_BROKER_SECRET_PREVIOUS"].map((name) => Deno.env.get(name));
+  const path = join(stateFolder, "signing.key");
+  if (!current && readTextIfExists(path) === null) {
+    // Linked into place, so that of two processes that start together both end up with the same one.
+    const draft = `${path}.${randomToken(8)}`;
+    Deno.writeTextFileSync(draft, randomToken(64), { mode: 0o600 });
+    try {
+      Deno.linkSync(draft, path);
+    } catch (error) {
+      if (!(error instanceof Deno.errors.AlreadyExists)) throw error;
+    } finally {
+      Deno.removeSync(draft);
+    }
+  }
+  return [current || Deno.readTextFileSync(path), ...(previous ? [previous] : [])];
+}
+
+function invalid(message: string): BrokerError {
+  return new BrokerError("HANDLE_SIGNATURE_INVALID", message, {
+    hint: "Pass it exactly as it was returned. Replicas must share GPU_BROKER_SECRET.",
+  });
+}
+
+/** Signs what a client must bring back, so that any replica with the secret can trust it without a database. */
+export class Handles {
+  #keys: Promise<CryptoKey[]> | undefined;
+
+  constructor(private readonly secrets: () => string[]) {}
+
+  #loadKeys(): Promise<CryptoKey[]> {
+    const load = (secret: string): Promise<CryptoKey> =>
+      crypto.subtle.importKey("raw", utf8(secret), { name: "HMAC", hash: "SHA-256" }, false, ["sign", "verify"]);
+    return this.#keys ??= Promise.all(this.secrets().map(load));
+  }
+
+  async sign(claims: Claims): Promise<string> {
+    const body = utf8(JSON.stringify(claims)).toBase64(BASE64URL);
+    const signature = await crypto.subtle.sign("HMAC", (await this.#loadKeys())[0], utf8(body));
+    return `${body}.${new Uint8Array(signature).toBase64(BASE64URL)}`;
+  }
+
+  /** Nothing is parsed until WebCrypto has compared the signature, which it does in constant time. */
+  async verify(handle: string, scope: Claims["scope"], caller: Caller): Promise<Claims> {
+    const [, body, signature] = SHAPE.exec(handle) ?? [];
+    if (!body) throw invalid("The handle is malformed.");
+    const keys = await this.#loadKeys();
+    const verdicts = await Promise.all(
+      keys.map((key) => crypto.subtle.verify("HMAC", key, Uint8Array.fromBase64(signature, BASE64URL), utf8(body))),
+    );
+    if (!verdicts.includes(true)) throw invalid("The handle was altered, or signed with another secret.");
+    const claims: Claims = JSON.parse(fromUtf8(Uint8Array.fromBase64(body, BASE64URL)));
+    if (caller.via === "http" && claims.caller !== callerClaim(caller)) {
+      throw invalid("The handle was issued to another caller.");
+    }
+    if (claims.scope === scope) return claims;
+    const [given, wanted] = scope === "task"
+      ? ["a reservation's handle", "task_id from dispatch_inference"]
+      : ["a task_id", "handle from reserve_node"];
+    throw new BrokerError("HANDLE_SCOPE_INVALID", `This is ${given}.`, { hint: `Pass the ${wanted}.` });
+  }
+}
+
+export const ANONYMOUS = "anonymous";
+
+export function callerClaim({ via, name }: Caller): string | undefined {
+  return via === "http" && name !== ANONYMOUS ? name : undefined;
+}

@@ -1,0 +1,166 @@
+import { keyOf } from "../base/hash.ts";
+import { randomToken } from "../base/ids.ts";
+import { BrokerError, invalidArgument, policyDenied } from "../errors/error.ts";
+import type { JobContext } from "../jobs/context.ts";
+import { spokenFor } from "../jobs/dispatch.ts";
+import { policyEnvironment } from "../jobs/environment.ts";
+import { dropEndedHolds, dropHold, heldTarget, noFreeGpu, pastMaxGpus, putHold } from "../jobs/limits.ts";
+import { Look, type Offer } from "../jobs/placement.ts";
+import { checkGpuCount } from "../jobs/request.ts";
+import { projectKey } from "../jobs/run_spec.ts";
+import type { Node } from "../nodes/fleet.ts";
+import type { RunSpec, RunState } from "../nodes/runner.ts";
+import { confinedSpec, scanScript, stageProject } from "../nodes/stage.ts";
+import { findTarget } from "../nodes/target.ts";
+import type { Policy } from "../policy/parse.ts";
+import { tomlLine } from "../policy/toml.ts";
+import { bindKey, releaseKey, type RequestKey } from "../store/request_keys.ts";
+import type { Claims } from "./handles.ts";
+import { workloadScripts, workloadTable } from "./workloads.ts";
+
+const DEFAULT_MAX_TTL_SEC = 86_400;
+const RELEASE_GRACE_SEC = 5;
+
+export interface ReserveRequest {
+  policy: Policy;
+  node: Node;
+  ttlSec: number;
+  gpuCount: number;
+  owner: string;
+  key: RequestKey | null;
+}
+
+/** The best GPUs that are free: those that fit the most demanding workload, else the next, and so on. */
+async function bestOffer(
+  context: JobContext,
+  { policy, node, gpuCount }: ReserveRequest,
+): Promise<[Offer & { refusal?: undefined }, number]> {
+  const taken = await spokenFor(context, {
+    project: policy.project,
+    policyPath: policy.path,
+    seq: Number.MAX_SAFE_INTEGER,
+  });
+  const demands = Object.values(policy.settings.workloads).map(({ min_vram_gb }) => min_vram_gb ?? 0);
+  const look = new Look(policy.settings);
+  let refusal: BrokerError | undefined;
+  for (const minVramGb of new Set([...demands, 0].sort((a, b) => b - a))) {
+    const offer = await look.offer(node, { gpuCount, gpuIndex: null, minVramGb }, taken);
+    if (!offer.refusal) return [offer, minVramGb];
+    refusal = offer.refusal;
+  }
+  throw refusal!;
+}
+
+async function startLoop(context: JobContext, request: ReserveRequest, id: string): Promise<RunState> {
+  const { policy, node, ttlSec, gpuCount } = request;
+  await bestOffer(context, request);
+  const scripts = [...workloadScripts(policy).values()];
+  const { id: snapshotId } = await context.snapshots.take(policy, scripts);
+  const stage = await stageProject(context, node, { policy, snapshotId });
+  for (const script of scripts) await scanScript(context, node, { policy, snapshotId, stage, script });
+  // Asked again, because uploading a model may have taken long.
+  const [{ candidates }, vramGb] = await bestOffer(context, request);
+  const { plain, secrets } = policyEnvironment(policy.settings);
+  const spec: RunSpec = {
+    ...confinedSpec(policy, stage),
+    id,
+    kind: "reservation",
+    label: { job_id: id, project_key: projectKey(policy.project), name: "reservation" },
+    argv: [],
+    env: plain,
+    gpu_count: gpuCount,
+    gpu_candidates: candidates,
+    time_limit_sec: ttlSec,
+    output_dir: null,
+    files: {},
+    workloads: workloadTable(policy, stage.python, vramGb),
+  };
+  await hold(context, request, id);
+  // Unlike a job, it may be asked for twice: it is tied to this node, and ends by itself if nobody learns of it.
+  const state = await node.runner.start(spec, secrets).catch(() => node.runner.start(spec, secrets));
+  if (state.state === "alive") return state;
+  await dropHold(context.db, id);
+  const error = state.state === "refused" ? state.error : state.state === "over" ? state.outcome.error : undefined;
+  if (error?.code === "NO_FREE_GPU") throw noFreeGpu(`Other runs took the free GPUs of ${node.id} first.`);
+  throw error ? BrokerError.from(error, `${node.id}: `) : expired();
+}
+
+async function hold(
+  context: JobContext,
+  { policy, node, ttlSec, gpuCount, owner }: ReserveRequest,
+  id: string,
+): Promise<void> {
+  if (await pastMaxGpus(context.db, policy, gpuCount, id)) await dropEndedHolds(context, policy.project);
+  await context.db.transaction(async (tx) => {
+    const refusal = await pastMaxGpus(tx, policy, gpuCount, id);
+    if (refusal) throw refusal;
+    await putHold(tx, {
+      id,
+      project: policy.project,
+      owner,
+      target: node.target,
+      gpuCount,
+      expiresAt: Date.now() + ttlSec * 1000,
+    });
+  });
+}
+
+export function expired(): BrokerError {
+  return new BrokerError("RESERVATION_EXPIRED", "The reservation has expired or was released.", {
+    hint: "Call reserve_node again, with a new request_key if you used one. Results of its tasks can still be read.",
+  });
+}
+
+/** Starts a reservation, or renews the one that the key stands for. The host ends it at its TTL, whatever becomes of us. */
+export async function reserve(
+  context: JobContext,
+  request: ReserveRequest,
+): Promise<{ id: string; expiresAt: number }> {
+  const { policy, node, ttlSec, key } = request;
+  if (node.target.kind === "slurm") {
+    throw invalidArgument("Slurm owns its GPUs, so they cannot be reserved.", "Reserve a plain host or a rental.");
+  }
+  const maxTtl = policy.settings.max_job_sec ?? DEFAULT_MAX_TTL_SEC;
+  if (ttlSec > maxTtl) {
+    throw policyDenied(`A reservation may last at most ${maxTtl} s.`, tomlLine("max_job_sec", ttlSec));
+  }
+  checkGpuCount(policy, request.gpuCount);
+  // Derived from the key, so that replicas without a shared store agree on it.
+  const id = `reservation-${key ? keyOf([key.project, key.owner, key.key], 24) : randomToken(24)}`;
+  await bindKey(context.db, key, id);
+  const [earlier] = key ? await node.runner.inspect([id]) : [];
+  if (earlier?.state === "over") throw expired();
+  if (earlier?.state === "alive") {
+    await hold(context, request, id);
+    await node.link.request("renew", { id, ttl_sec: ttlSec });
+  } else {
+    await startLoop(context, request, id).catch(async (error) => {
+      if (error.code !== "NODE_UNREACHABLE") await releaseKey(context.db, key);
+      throw error;
+    });
+  }
+  return { id, expiresAt: Date.now() + ttlSec * 1000 };
+}
+
+/** By the approved policy, or else as this store last saw it, so that a reservation can be released whatever the policy becomes. */
+export async function nodeOf(context: JobContext, { node, id }: Pick<Claims, "node" | "id">): Promise<Node> {
+  const targets = await context.targets(await context.policy.forReading());
+  const target = targets.find((candidate) => candidate.id === node) ?? await heldTarget(context.db, id) ??
+    findTarget(targets, node);
+  return context.fleet.node(target);
+}
+
+/** Returns once the GPUs are free, or at the deadline. */
+export async function release(
+  context: JobContext,
+  claims: Pick<Claims, "node" | "id">,
+  deadline: number,
+): Promise<void> {
+  const node = await nodeOf(context, claims);
+  await node.runner.stop(claims.id, RELEASE_GRACE_SEC);
+  while (Date.now() < deadline) {
+    const seen = node.link.events.count;
+    if ((await node.runner.inspect([claims.id]))[0].state !== "alive") return await dropHold(context.db, claims.id);
+    await node.link.events.waitSince(seen, Math.min(1000, deadline - Date.now()));
+  }
+}
