@@ -13,14 +13,13 @@ const SPAWN_PAUSE_MS = 1500;
 
 /** Reconciles for as long as it has the lock. A failed step is only reported: the store may be back in a moment. */
 async function reconcileWhileHeld(broker: Broker, lock: KeeperLock, lingerMs: number): Promise<void> {
-  let lacks: string[] = [];
+  const lacking = new Map<string, string[]>();
   let busyAt = Date.now();
   while (lock.isHeld && !broker.draining.aborted && Date.now() - busyAt <= lingerMs) {
     const seen = broker.activity.count;
-    lock.announce(lacks);
+    lock.announce([...lacking.values()].flat());
     try {
-      if (await reconcile(broker, (variables) => lacks = variables)) busyAt = Date.now();
-      else lacks = [];
+      if (await reconcile(broker, lacking)) busyAt = Date.now();
     } catch (error) {
       broker.report("reconcile", error);
       busyAt = Date.now();

@@ -2,16 +2,18 @@ import { Notifier } from "../base/async.ts";
 import { stateFolder as defaultStateFolder } from "../base/state_folder.ts";
 import { Tasks } from "../base/tasks.ts";
 import { Handles, signingSecrets } from "../inference/handles.ts";
-import type { JobContext } from "../jobs/context.ts";
+import { rentalLogin, rentalTarget, whyNotReady } from "../cloud/access.ts";
+import { type CloudContext, liveRentals, lookUpRental } from "../cloud/rental.ts";
+import { Vast } from "../cloud/vast/provider.ts";
 import { Fleet } from "../nodes/fleet.ts";
 import { Snapshots } from "../nodes/snapshot/take.ts";
-import { accessFromEnvironment, targetsOf } from "../nodes/target.ts";
+import { accessFromEnvironment, type Target, targetsOf } from "../nodes/target.ts";
 import { ReloadTokens } from "../policy/reload.ts";
 import { PolicySource } from "../policy/source.ts";
 import { openStore } from "../store/open.ts";
 import { keeperStarter } from "./keeper.ts";
 
-export interface Broker extends JobContext {
+export interface Broker extends CloudContext {
   /** Its policy's demo nodes exist, and all that it says is marked as simulated. */
   demo: boolean;
   reloads: ReloadTokens;
@@ -38,7 +40,10 @@ export async function openBroker(options: OpenOptions = {}): Promise<Broker> {
   const db = await openStore(stateFolder);
   const policy = new PolicySource(db, { explicit: options.config, cwd: Deno.cwd(), stateFolder });
   const activity = new Notifier();
-  const fleet = new Fleet(activity);
+  const fleet = new Fleet(
+    activity,
+    (target) => target.kind === "rental" ? rentalLogin(db, stateFolder, target) : Promise.resolve(target.address.ssh),
+  );
   const access = accessFromEnvironment();
   return {
     db,
@@ -54,7 +59,12 @@ export async function openBroker(options: OpenOptions = {}): Promise<Broker> {
     handles: new Handles(() => signingSecrets(stateFolder)),
     snapshots: new Snapshots(db, stateFolder),
     tasks: new Tasks(activity, report),
-    targets: (approved, chosen = access) => Promise.resolve(targetsOf(approved, chosen, { demo })),
+    provider: new Vast(),
+    async targets(approved, chosen = access): Promise<Target[]> {
+      const rentals = await liveRentals(db, { project: approved.project, policyPath: approved.path });
+      return [...targetsOf(approved, chosen, { demo }), ...rentals.map((rental) => rentalTarget(rental, chosen))];
+    },
+    whyClosed: async (tx, { kind, id }) => kind === "rental" ? whyNotReady((await lookUpRental(tx, id))!) : null,
     ensureKeeper: options.isKeeper ? (): void => {} : keeperStarter(stateFolder, () => policy.path, { demo }),
     async close(): Promise<void> {
       fleet.close();

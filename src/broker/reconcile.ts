@@ -1,3 +1,5 @@
+import { keepRentalsMoving } from "../cloud/lifecycle.ts";
+import { LIVE_STATES, selectRentals } from "../cloud/rental.ts";
 import { PENDING_STAGES, selectAttempts } from "../jobs/attempt_store.ts";
 import { keepFollowing } from "../jobs/follow.ts";
 import { keepFetching } from "../jobs/outputs.ts";
@@ -10,8 +12,9 @@ const DAY_MS = 86_400_000;
 
 export async function hasPendingWork({ db, policy }: Broker): Promise<boolean> {
   if (!policy.path) return false;
-  return (await db.query(`SELECT 1 FROM attempts WHERE ${PENDING_STAGES} AND policy_path = ? LIMIT 1`, [policy.path]))
-    .length > 0;
+  const sql = `SELECT 1 WHERE EXISTS (SELECT 1 FROM attempts WHERE ${PENDING_STAGES} AND policy_path = ?)
+                          OR EXISTS (SELECT 1 FROM rentals WHERE ${LIVE_STATES} AND policy_path = ?)`;
+  return (await db.query(sql, [policy.path, policy.path])).length > 0;
 }
 
 /** Every command and call ends with this, which is what brings a dead keeper back. */
@@ -38,9 +41,10 @@ async function pruneStore({ db }: Broker): Promise<void> {
 
 /**
  * One idempotent step of all background work. It only starts what is due, so a slow host holds up nothing else, and any
- * number of processes may run it at once. Returns whether anything is pending.
+ * number of processes may run it at once. Returns whether anything is pending. `lacking` is told, for each kind of work,
+ * which variables it needs and this process does not have.
  */
-export async function reconcile(broker: Broker, onLacking: (variables: string[]) => void): Promise<boolean> {
+export async function reconcile(broker: Broker, lacking: Map<string, string[]>): Promise<boolean> {
   const { db, tasks } = broker;
   if (!broker.policy.path) return false;
   const ref = await broker.policy.ref();
@@ -57,11 +61,15 @@ export async function reconcile(broker: Broker, onLacking: (variables: string[])
     tasks.offer(
       "queue",
       { everyMs: QUEUE_EVERY_MS, reasons: [`${newest} ${holding}`] },
-      async () => onLacking(await advanceQueue(broker, ref)),
+      async () => void lacking.set("queue", await advanceQueue(broker, ref)),
     );
-  }
+  } else lacking.delete("queue");
+
+  const rentals = await selectRentals(db, `${LIVE_STATES} AND policy_path = ?`, [ref.policyPath]);
+  lacking.set("rentals", rentals.length && !broker.provider.keyPrint() ? broker.provider.keyVariables : []);
+  keepRentalsMoving(broker, rentals);
 
   tasks.offer("prune store", { everyMs: DAY_MS / 4 }, () => pruneStore(broker));
 
-  return isQueued || active.length > 0;
+  return isQueued || active.length > 0 || rentals.length > 0;
 }

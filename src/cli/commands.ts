@@ -34,6 +34,13 @@ export const COMMANDS: Record<string, Record<string, CommandInfo>> = {
     fetch: { summary: "Bring outputs home from a host", example: "fetch k7mq", load: () => import("./fetch.ts") },
     kill: { summary: "Signal one of your own processes on a host", example: "kill gpu01 41733", load: () => import("./kill.ts") },
   },
+  "Rentals:": {
+    search: { summary: "Search Vast.ai's offers", example: "search --gpu rtx4090 --max-price 0.5", load: () => import("./search.ts") },
+    rent: { summary: "Rent an offer, within the budget", example: "rent 18273645 --hours 2", load: () => import("./rent.ts") },
+    instances: { summary: "List rentals, and the account's other instances", example: "instances", load: () => import("./instances.ts") },
+    adopt: { summary: "Use an instance that was rented elsewhere as a node", example: "adopt 7001", load: () => import("./adopt.ts") },
+    destroy: { summary: "End a rental and its charges", example: "destroy vast:7001", load: () => import("./destroy.ts") },
+  },
   "Agents:": {
     serve: { summary: "Serve MCP over stdio or HTTP", example: "serve --stdio", load: () => import("./serve.ts") },
     token: { summary: "Create, list and revoke bearer tokens for HTTP", example: "token create night-agent --scope run", load: () => import("./token.ts") },

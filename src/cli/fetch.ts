@@ -1,38 +1,90 @@
 import type { Command } from "commander";
 import { z } from "zod";
 import { formatBytes } from "../base/text.ts";
-import { findJob, latestAttempt } from "../jobs/attempt_store.ts";
+import type { Broker } from "../broker/open.ts";
+import { reconcileRentals } from "../cloud/lifecycle.ts";
+import { findRental, isLive, looksLikeRental, lookUpRental, nodeIdOf, type Rental } from "../cloud/rental.ts";
+import { requestRecovery, unfinishedOn } from "../cloud/teardown.ts";
+import { type RentalView, rentalView } from "../cloud/view.ts";
+import { BrokerError } from "../errors/error.ts";
+import { type Attempt, placementOf } from "../jobs/attempt.ts";
+import { findJob, getAttempt, selectAttempts } from "../jobs/attempt_store.ts";
 import { refresh } from "../jobs/follow.ts";
 import { bringOutputsHome } from "../jobs/outputs.ts";
-import { jobView } from "../jobs/view.ts";
+import { jobBrief, jobView } from "../jobs/view.ts";
+import { fitting } from "../tools/paging.ts";
+import { awaitRental } from "../tools/rentals.ts";
 import { defineTool } from "../tools/tool.ts";
-import { jobLines } from "./job_text.ts";
+import { jobLines, jobsTable } from "./job_text.ts";
 import { progress } from "./output.ts";
+import { rentalLines } from "./rental_text.ts";
 import { withSession } from "./session.ts";
 
+/** Restarts a stopped rental, and waits while the keeper empties and then destroys it. */
+async function recover(broker: Broker, known: Rental): Promise<Rental> {
+  // Asked for first where it is known to be needed, so that a rental past keep_stopped_hours is not destroyed under us.
+  if (known.state === "ready") await reconcileRentals(broker, [known]);
+  const rental = await findRental(broker.db, null, known.label);
+  if (rental.state !== "stopped") return rental;
+  const ended = await awaitRental({ broker }, await requestRecovery(broker, rental), Infinity, (now) => {
+    progress(`${nodeIdOf(now)}: ${now.progress ?? now.state}`);
+    return !isLive(now) || (now.state === "stopped" && !now.recoverBy);
+  });
+  if (!isLive(ended)) return ended;
+  throw new BrokerError(
+    "NODE_UNREACHABLE",
+    `${nodeIdOf(ended)} did not get its GPU back, or not all came home in the 15 minutes.`,
+    {
+      hint: "It is stopped again, and nothing was lost. Fetch again later; transfers resume.",
+    },
+  );
+}
+
+async function fetchAttempt(broker: Broker, attempt: Attempt): Promise<Attempt> {
+  const target = placementOf(attempt)?.target;
+  const rental = target?.kind === "rental" ? await recover(broker, (await lookUpRental(broker.db, target.id))!) : null;
+  const current = async (): Promise<Attempt> => (await getAttempt(broker.db, attempt.id))!;
+  if (rental && !isLive(rental)) return await current();
+  await refresh(broker, [attempt]);
+  const onProgress = (done: number, total: number): void =>
+    progress(`fetching ${formatBytes(done)} of ${formatBytes(total)}`);
+  return await bringOutputsHome(broker, await current(), { again: true, onProgress });
+}
+
 /** Agents need no such tool: the keeper fetches by itself, and `wait_for_jobs` waits for it. */
-const fetchJob = defineTool({
+const fetchTool = defineTool({
   name: "fetch",
-  description: "Bring a job's outputs home now.",
-  returns: "A job",
+  description: "Bring outputs home now.",
+  returns: "A job, or the jobs of a sweep or rental",
   scope: "run",
   changes: true,
   input: z.strictObject({ job_id: z.string() }),
   async run({ job_id }, { broker }) {
-    const found = await findJob(broker.db, await broker.policy.ref(), job_id);
-    await refresh(broker, [found]);
-    const onProgress = (done: number, total: number): void =>
-      progress(`fetching ${formatBytes(done)} of ${formatBytes(total)}`);
-    return jobView(
-      await bringOutputsHome(broker, (await latestAttempt(broker.db, found.jobId))!, { again: true, onProgress }),
-    );
+    const { db } = broker;
+    const ref = await broker.policy.ref();
+    const rental = looksLikeRental(job_id) ? await findRental(db, ref, job_id) : null;
+    if (!rental && !job_id.startsWith("sweep-")) {
+      return jobView(await fetchAttempt(broker, await findJob(db, ref, job_id)));
+    }
+    const attempts = rental
+      ? await unfinishedOn(db, rental)
+      : await selectAttempts(db, "sweep_id = ? AND latest = 1", [job_id]);
+    const jobs = [];
+    for (const attempt of attempts) jobs.push(jobBrief(await fetchAttempt(broker, attempt)));
+    const view: Partial<RentalView> = rental ? rentalView(await findRental(db, ref, job_id)) : {};
+    return { ...view, jobs: fitting(jobs) };
   },
 });
 
 export function define(command: Command): void {
-  command.argument("<id>", "a job, sweep or rental");
-  withSession(
-    command,
-    async (session) => session.report(await session.call(fetchJob, { job_id: command.args[0] }), jobLines),
-  );
+  command.argument("<id>", "a job, a sweep, or a rental, which is restarted briefly if it has stopped");
+  withSession(command, async (session) => {
+    session.report(await session.call(fetchTool, { job_id: command.args[0] }), (result) => {
+      if (!("jobs" in result)) return jobLines(result);
+      return [
+        ...(result.jobs.length ? jobsTable(result.jobs) : ["Everything is home."]),
+        ...(result.node_id ? rentalLines(result as RentalView) : []),
+      ];
+    });
+  });
 }

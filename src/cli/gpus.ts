@@ -3,6 +3,7 @@ import { checkGpus } from "../tools/check_gpus.ts";
 import type { HostError } from "../tools/each_node.ts";
 import { stateText } from "./job_text.ts";
 import { type Line, styled } from "./output.ts";
+import { mentionRentals } from "./rental_text.ts";
 import { toolFlags, withSession } from "./session.ts";
 import { table } from "./table.ts";
 
@@ -18,6 +19,7 @@ export function hostErrorLines(errors: HostError[]): Line[] {
 export function define(command: Command): void {
   const flags = toolFlags(command, checkGpus);
   withSession(command, async (session) => {
+    await mentionRentals(session);
     session.report(await session.callForAll(checkGpus, flags(), "gpus"), ({ gpus, errors }) => [
       ...table(
         ["HOST", "GPU", "NAME", "USE", "MEMORY", "STATE", ""],

@@ -1,11 +1,13 @@
 import type { Command } from "commander";
 import { listNodes } from "../tools/list_nodes.ts";
 import { styled } from "./output.ts";
+import { mentionRentals } from "./rental_text.ts";
 import { withSession } from "./session.ts";
 import { table } from "./table.ts";
 
 export function define(command: Command): void {
   withSession(command, async (session) => {
+    await mentionRentals(session);
     session.report(await session.callForAll(listNodes, {}, "nodes"), ({ nodes }) =>
       table(
         ["NODE", "KIND", "GPU", "VRAM", "FREE", "PRICE", "WORKLOADS"],

@@ -4,6 +4,7 @@ import { waitForJobs } from "../tools/wait_for_jobs.ts";
 import { showProgress } from "./follow.ts";
 import { jobsTable, troubleLines } from "./job_text.ts";
 import { Exit, progress } from "./output.ts";
+import { rentalLines } from "./rental_text.ts";
 import { type Session, toolFlags, withSession } from "./session.ts";
 
 type Waited = Awaited<ReturnType<typeof waitForJobs.run>>;
@@ -19,7 +20,9 @@ export async function waitWithProgress(
     const wait_sec = Math.max(0, Math.min(1, (deadline - Date.now()) / 1000));
     const result = await session.callForAll(waitForJobs, { job_ids: ids, until, wait_sec }, "jobs");
     if (result.done || Date.now() >= deadline) return result;
-    if (ids.length === 1 && result.jobs.length) showProgress(result.jobs[0] as JobView);
+    const starting = result.rentals.find(({ waiting_for }) => waiting_for);
+    if (starting) progress(`${starting.node_id}: ${starting.waiting_for}`);
+    else if (ids.length === 1 && result.jobs.length) showProgress(result.jobs[0] as JobView);
     else {progress(`${
         result.jobs.filter(({ outputs }) => outputs && outputs !== "pending").length
       } of ${ids.length} done`);}
@@ -35,9 +38,15 @@ export function define(command: Command): void {
   toolFlags(command, waitForJobs, { only: ["until", "wait_sec"] });
   withSession(command, async (session) => {
     const result = await waitWithProgress(session, command.args, command.opts());
-    session.report(result, ({ jobs }) => [...jobsTable(jobs), ...jobs.flatMap((job) => troubleLines(job as JobView))]);
-    if (!result.done || result.jobs.some(({ outputs, job_lifecycle }) => outputs && job_lifecycle !== "succeeded")) {
-      throw new Exit(1);
-    }
+    session.report(result, ({ jobs, rentals }) => [
+      ...(jobs.length ? jobsTable(jobs) : []),
+      ...jobs.flatMap((job) => troubleLines(job as JobView)),
+      ...rentals.flatMap(rentalLines),
+    ]);
+    const failures = [
+      ...result.jobs.filter(({ outputs, job_lifecycle }) => outputs && job_lifecycle !== "succeeded"),
+      ...result.rentals.filter(({ state }) => state !== "ready" && state !== "starting"),
+    ];
+    if (!result.done || failures.length) throw new Exit(1);
   });
 }

@@ -92,7 +92,7 @@ async function hold(
 ): Promise<void> {
   if (await pastMaxGpus(context.db, policy, gpuCount, id)) await dropEndedHolds(context, policy.project);
   await context.db.transaction(async (tx) => {
-    const refusal = await pastMaxGpus(tx, policy, gpuCount, id);
+    const refusal = await context.whyClosed(tx, node.target) ?? await pastMaxGpus(tx, policy, gpuCount, id);
     if (refusal) throw refusal;
     await putHold(tx, {
       id,

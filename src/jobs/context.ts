@@ -1,5 +1,7 @@
 import type { Notifier } from "../base/async.ts";
 import type { Tasks } from "../base/tasks.ts";
+import type { BrokerError } from "../errors/error.ts";
+import type { Queries } from "../store/db.ts";
 import type { Fleet } from "../nodes/fleet.ts";
 import type { StageServices } from "../nodes/stage.ts";
 import type { Access, Target } from "../nodes/target.ts";
@@ -19,6 +21,8 @@ export interface JobContext extends StageServices {
   access: Access;
   /** The nodes that can take work now. */
   targets(policy: Policy, access?: Access): Promise<Target[]>;
+  /** Asked in the transaction that gives a node work: why it can no longer take any. */
+  whyClosed(tx: Queries, target: Target): Promise<BrokerError | null>;
   /** Makes sure that some process goes on with pending work after this one has quit. */
   ensureKeeper(): void;
 }

@@ -101,6 +101,7 @@ export class Look {
 
   /** Accepts on a recent reading, and refuses only on a fresh one. */
   async offer(node: Node, needs: Needs, spokenFor: Set<string> = new Set()): Promise<Offer> {
+    if (node.target.notReady) return { node, refusal: BrokerError.from(node.target.notReady), suitable: [] };
     for (const kind of ["recent", "fresh"]) {
       const survey = await this.#survey(node, kind);
       if (survey instanceof BrokerError) return { node, refusal: survey, suitable: [] };

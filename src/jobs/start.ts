@@ -77,7 +77,8 @@ function commit(
   return context.db.transaction(async (tx) => {
     const current = await getAttempt(tx, attempt.id);
     if (current?.phase.stage !== "waiting") return null;
-    const refusal = await pastMaxGpus(tx, policy, attempt.request.gpuCount);
+    const refusal = await context.whyClosed(tx, placement.target) ??
+      await pastMaxGpus(tx, policy, attempt.request.gpuCount);
     if (refusal) return refusal;
     return await saveChange(tx, current, {
       phase: { stage: "placed", lifecycle: "launch_outcome_unknown", placement, started: null },

@@ -3,7 +3,7 @@ import { Link } from "./channel/link.ts";
 import { DirectRunner } from "./direct_runner.ts";
 import { GpuReader } from "./gpus/reader.ts";
 import type { Runner } from "./runner.ts";
-import type { Target } from "./target.ts";
+import type { SshLogin, Target } from "./target.ts";
 
 interface Connection {
   link: Link;
@@ -24,7 +24,10 @@ export class Fleet {
   readonly #closing = new AbortController();
 
   /** `changes` is notified on every hint from any node. */
-  constructor(private readonly changes: Notifier) {}
+  constructor(
+    private readonly changes: Notifier,
+    private readonly loginTo: (target: Target) => Promise<SshLogin | null>,
+  ) {}
 
   node(target: Target): Node {
     const key = connectionKey(target);
@@ -42,7 +45,7 @@ export class Fleet {
   }
 
   #connect(target: Target): Connection {
-    const link = new Link(target);
+    const link = new Link(target, () => this.loginTo(target));
     const connection = {
       link,
       runner: new DirectRunner(link),

@@ -68,6 +68,10 @@ export async function findPython(node: Node, root: string, shared: boolean): Pro
   return await node.link.request<string>("find_python", { candidates });
 }
 
+export async function workspaceKey(db: Db, root: string): Promise<string> {
+  return keyOf([await storeId(db), root], 16);
+}
+
 export function fetchedRoots({ settings }: Policy): Place[] {
   return outermost(settings.write_roots.filter(isInside));
 }
@@ -78,7 +82,7 @@ export async function stageProject(services: StageServices, node: Node, request:
   const shared = await isShared(node, policy.root);
   const manifest = await services.snapshots.manifest(snapshotId);
   const { state, home } = channel.facts;
-  const workspace = shared ? null : keyOf([await storeId(services.db), policy.root], 16);
+  const workspace = shared ? null : await workspaceKey(services.db, policy.root);
   const base = workspace ? join(state, "workspaces", workspace, "files") : policy.root;
   const roots = projectRoots(policy);
   const linked = [...roots, ...manifest.large, ...(shared ? manifest.others : [])];

@@ -3,7 +3,7 @@ import { keyOf } from "../base/hash.ts";
 import { expandHome, homeFolder, statOf } from "../base/paths.ts";
 import { didYouMean } from "../base/suggest.ts";
 import { quote } from "../base/text.ts";
-import { invalidArgument, policyDenied } from "../errors/error.ts";
+import { type ErrorBody, invalidArgument, policyDenied } from "../errors/error.ts";
 import type { Policy } from "../policy/parse.ts";
 import { DESTINATION, type SlurmSettings } from "../policy/schema.ts";
 import { tomlLine } from "../policy/toml.ts";
@@ -46,6 +46,8 @@ export interface Target {
   shared?: boolean;
   gpuIndices?: number[];
   slurm?: SlurmSettings;
+  /** Why it cannot take work now. */
+  notReady?: ErrorBody;
 }
 
 export const DEDICATED_KEYS = ["~/.ssh/gpu_mcp_key", "~/.ssh/gpubroker_key"];

@@ -4,9 +4,10 @@ from __future__ import annotations
 
 import os
 import pwd
+import time
 from contextlib import suppress
 
-from .files import below, read_text
+from .files import below, read_text, touch
 from .wire import Call, Json
 
 PACKAGE = os.path.dirname(os.path.abspath(__file__))
@@ -16,8 +17,16 @@ class Host:
     def __init__(self, state: str, config: Json) -> None:
         self.state = state
         self.config = config
+        self.active_at = float("-inf")
         for name in ("runs", "active"):
             os.makedirs(self.path(name), exist_ok=True)
+
+    def note_activity(self) -> None:
+        """A rented instance that is moving files, or being set up, is not idle."""
+        if time.monotonic() - self.active_at > 0.5:
+            self.active_at = time.monotonic()
+            with suppress(OSError):
+                touch(self.path("activity"))
 
     def path(self, *parts: str) -> str:
         return below(self.state, "/".join(parts))

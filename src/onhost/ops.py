@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable
 
-from . import checkup, gpus, host, prune, runs, tasks, trees, workspace
+from . import checkup, gpus, host, prune, rental, runs, tasks, trees, workspace
 from .wire import Call
 
 Op = Callable[[host.Host, Call], object]
@@ -21,6 +21,7 @@ QUICK: dict[str, Op] = {
     "leases": gpus.leases,
     "processes": gpus.processes,
     "signal_process": gpus.signal_process,
+    "rental_timer": rental.timer,
     "renew": tasks.renew,
     "submit_task": tasks.submit,
     "task_result": tasks.result,

@@ -3,7 +3,7 @@
 spec.json     what to run, without secrets
 started.json  the supervisor, the GPUs and the deadline
 stop          a link whose target is the grace period in seconds; it needs no free block on a full disk
-deadline      a link whose target replaces the first deadline
+deadline      a link whose target replaces the first deadline; `grace` likewise says how long its TERM lasts
 outcome.json  how it ended
 home          its outcome and outputs have reached the broker
 heartbeat, log, metrics

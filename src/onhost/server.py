@@ -83,6 +83,7 @@ class Server:
         if call.op in QUICK:
             self._perform(QUICK[call.op], call)
         elif self.for_transfers:
+            self.host.note_activity()
             self._perform(SLOW[call.op], call)
         else:
             self._fork(SLOW[call.op], call)

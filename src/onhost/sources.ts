@@ -10,6 +10,7 @@ import libc from "./libc.py" with { type: "text" };
 import ops from "./ops.py" with { type: "text" };
 import procs from "./procs.py" with { type: "text" };
 import prune from "./prune.py" with { type: "text" };
+import rental from "./rental.py" with { type: "text" };
 import rundir from "./rundir.py" with { type: "text" };
 import runs from "./runs.py" with { type: "text" };
 import scan from "./scan.py" with { type: "text" };
@@ -41,6 +42,7 @@ export const HELPER_SOURCES: Record<string, string> = {
   "ops.py": ops,
   "procs.py": procs,
   "prune.py": prune,
+  "rental.py": rental,
   "rundir.py": rundir,
   "runs.py": runs,
   "scan.py": scan,

@@ -12,6 +12,7 @@ from . import lease, libc, procs
 from .files import read_json, read_text, remove
 from .host import Host, user_name
 from .launch import Launch, with_helper
+from .rental import refuse_if_closing
 from .rundir import Run, ending
 from .wire import Json, describe
 
@@ -83,7 +84,7 @@ class Supervisor:
                 return "terminated", GRACE_SEC
             left = (self.run.deadline(self.started) or float("inf")) - time.time()
             if left <= 0:
-                return "time_limit", GRACE_SEC
+                return "time_limit", self.run.number("grace") or GRACE_SEC
             self._pause(min(left, 0.5 if self.adopted else 2))
 
     def _end_tree(self, grace: float) -> None:
@@ -174,6 +175,7 @@ def supervise(host: Host, run: Run, spec: Json, secrets: dict[str, str], announc
     gpus, leases = [gpu for gpu, _ in taken], [held for _, held in taken]
     created = False
     try:
+        refuse_if_closing(host)
         launch = Launch(host, run, spec)
         started = start_record(launch, gpus, subreaper)
         created = run.create({"spec.json": with_helper(spec), "started.json": started}, spec["files"])

@@ -148,6 +148,7 @@ def send_file(host: Host, call: Call) -> Json:
             digest.update(chunk)
             left -= len(chunk)
             call.emit(chunk)
+            host.note_activity()
         # Judged by the open file: a checkpoint that was replaced meanwhile is still a whole one.
         intact = stamp_of(os.fstat(file.fileno())) == call.args["stamp"]
     return {"hash": digest.hexdigest() if intact else None}

@@ -42,6 +42,11 @@ export const MIGRATIONS: string[] = [`
     id TEXT PRIMARY KEY, project TEXT NOT NULL, owner TEXT NOT NULL, node TEXT NOT NULL, target TEXT NOT NULL,
     gpu_count INTEGER NOT NULL, created_at BIGINT NOT NULL, expires_at BIGINT NOT NULL);
 
+  CREATE TABLE rentals (
+    label TEXT PRIMARY KEY, instance_id TEXT, project TEXT NOT NULL, policy_path TEXT NOT NULL, owner TEXT NOT NULL,
+    state TEXT NOT NULL, created_at BIGINT NOT NULL, record TEXT NOT NULL);
+  CREATE INDEX rentals_by_state ON rentals (state);
+
   CREATE TABLE tokens (
     hash TEXT PRIMARY KEY, name TEXT NOT NULL, scope TEXT NOT NULL, created_at BIGINT NOT NULL, revoked_at BIGINT);
 

@@ -9,6 +9,7 @@ import { listNodes } from "./list_nodes.ts";
 import { manageGpuJob } from "./manage_gpu_job.ts";
 import { previewPolicyReload, rejectPolicyReload, reloadPolicy } from "./policy_reload.ts";
 import { readJobLog } from "./read_job_log.ts";
+import { destroyNode, rentNode, searchOffers } from "./rentals.ts";
 import { runPythonOnGpu } from "./run_python_on_gpu.ts";
 import type { AnyTool } from "./tool.ts";
 import { waitForJobs } from "./wait_for_jobs.ts";
@@ -33,4 +34,7 @@ export const TOOLS: AnyTool[] = [
   dispatchInference,
   getResult,
   releaseNode,
+  searchOffers,
+  rentNode,
+  destroyNode,
 ];

@@ -27,6 +27,7 @@ export function askEach<T>(
   ask: (node: Node) => Promise<T>,
 ): Promise<[Node, T | BrokerError][]> {
   return Promise.all(nodes.map(async (node): Promise<[Node, T | BrokerError]> => {
+    if (node.target.notReady) return [node, BrokerError.from(node.target.notReady)];
     const answer = await within(settled(ask(node)), deadline);
     return [
       node,

@@ -1,6 +1,8 @@
 import { z } from "zod";
 import { round } from "../base/collections.ts";
 import type { Broker } from "../broker/open.ts";
+import { nodeIdOf } from "../cloud/rental.ts";
+import { currentRentals, rentalView } from "../cloud/view.ts";
 import { BrokerError } from "../errors/error.ts";
 import { workloadsFitting } from "../inference/workloads.ts";
 import type { Node } from "../nodes/fleet.ts";
@@ -28,7 +30,7 @@ export interface NodeListing extends Capacity {
   kind: string;
   price: number;
   state?: string;
-  deadline?: string;
+  deadline?: string | null;
   simulated?: true;
 }
 
@@ -62,12 +64,20 @@ async function capacityOf(node: Node, settings: Settings): Promise<Capacity> {
 }
 
 async function survey(context: ToolContext, settings: Settings): Promise<NodeListing[]> {
+  const rentals = await currentRentals(context.broker);
+  const rentalFields = (id: string): Partial<NodeListing> => {
+    const rental = rentals.find((candidate) => nodeIdOf(candidate) === id);
+    if (!rental) return {};
+    const { state, price, deadline, model, gpu_count } = rentalView(rental);
+    return { state, price, deadline, ...(state === "ready" ? {} : { model, gpu_count, vram: rental.vramGb }) };
+  };
   const answers = await askEach(context, await nodesNamed(context), (node) => capacityOf(node, settings));
   return answers.map(([node, answer]) => ({
     id: node.id,
     kind: node.target.kind,
     price: 0,
     ...(answer instanceof BrokerError ? { ...NOTHING, error: { code: answer.code, message: answer.message } } : answer),
+    ...rentalFields(node.id),
     ...simulatedMark(node),
   }));
 }

@@ -8,6 +8,10 @@ import { type JobBrief, jobBrief, type JobView, jobView } from "../jobs/view.ts"
 import { waitFor } from "../jobs/wait.ts";
 import { pageOf } from "./paging.ts";
 import { cursor, id, wait_sec, waitDeadline, word } from "./parameters.ts";
+import { findRental, looksLikeRental } from "../cloud/rental.ts";
+import { rentalView } from "../cloud/view.ts";
+import { forgetNodeList } from "./list_nodes.ts";
+import { isSettledIn } from "./rentals.ts";
 import { defineTool } from "./tool.ts";
 
 const JOBS_BYTES = 20_000;
@@ -36,17 +40,25 @@ export const waitForJobs = defineTool({
     const { broker, signal } = context;
     const ref = await broker.policy.ref();
     const ids = [...new Set(input.job_ids)];
-    const load = (): Promise<Attempt[]> => Promise.all(ids.map((id) => findJob(broker.db, ref, id)));
+    const load = (): Promise<Attempt[]> =>
+      Promise.all(ids.filter((id) => !looksLikeRental(id)).map((id) => findJob(broker.db, ref, id)));
     const deadline = waitDeadline(context, input.wait_sec ?? Infinity);
     // Even a wait of no length asks the hosts once.
     if ((input.wait_sec ?? Infinity) < 1) {
       await within(refresh(broker, await load()), Math.min(context.deadline, Date.now() + 3000));
     }
-    const { value: attempts, isDone: done } = await waitFor(broker, { deadline, signal }, async () => {
-      const all = await load();
-      return { value: all, isDone: input.until === "any" ? all.some(isDone) : all.every(isDone), active: all };
+    const { value, isDone: done } = await waitFor(broker, { deadline, signal }, async () => {
+      const attempts = await load();
+      const rentals = await Promise.all(ids.filter(looksLikeRental).map((id) => findRental(broker.db, ref, id)));
+      const verdicts = [...attempts.map(isDone), ...rentals.map(isSettledIn)];
+      return {
+        value: { attempts, rentals },
+        isDone: input.until === "any" ? verdicts.includes(true) : !verdicts.includes(false),
+        active: attempts,
+      };
     });
-    const { items: jobs, next_cursor } = pageOf(views(attempts), input.cursor, JOBS_BYTES);
-    return { done, jobs, sweeps: [], rentals: [], next_cursor };
+    const { items: jobs, next_cursor } = pageOf(views(value.attempts), input.cursor, JOBS_BYTES);
+    if (done && value.rentals.length) forgetNodeList(broker);
+    return { done, jobs, sweeps: [], rentals: value.rentals.map(rentalView), next_cursor };
   },
 });

@@ -79,6 +79,7 @@ export interface SshHostOptions {
   sshConfig?: string;
   env?: Record<string, string>;
   port?: number;
+  hostKey?: string;
 }
 
 /** A real sshd on loopback. */
@@ -125,7 +126,7 @@ export class SshHost extends Machine {
         join(this.folder, "sshd_config"),
         `${this.options.sshd ?? ""}
         ListenAddress 127.0.0.1:${this.port}
-        HostKey ${keys}/host
+        HostKey ${this.options.hostKey ?? `${keys}/host`}
         AuthorizedKeysFile ${keys}/user.pub
         PidFile none
         StrictModes no

@@ -1,7 +1,7 @@
 import { Notifier, Semaphore, sleep, TIMED_OUT, within } from "../../base/async.ts";
 import { statOf } from "../../base/paths.ts";
 import { BrokerError, toBrokerError } from "../../errors/error.ts";
-import type { Target } from "../target.ts";
+import type { SshLogin, Target } from "../target.ts";
 import { type Role, SilentLogin, startHelper } from "./boot.ts";
 import { Channel, type HostFacts, type Reply, type RequestOptions, unreachable } from "./channel.ts";
 import { dropMaster, planSsh, type SshPlan } from "./ssh.ts";
@@ -36,7 +36,16 @@ export class Link {
   #closed = false;
   readonly #lanes = new Map<Lane, { channel: Promise<Channel>; users: number; idle?: ReturnType<typeof setTimeout> }>();
 
-  constructor(private readonly target: Target) {}
+  /** `login` is asked for each connection, because a rental's address can change. */
+  constructor(private readonly target: Target, private readonly login: () => Promise<SshLogin | null>) {}
+
+  get isConnected(): boolean {
+    return this.#channel?.closedBy === null;
+  }
+
+  disconnect(): void {
+    this.#channel?.close();
+  }
 
   /** After a refused login nothing retries until a person or an agent asks again. */
   allowLogin(): void {
@@ -133,7 +142,8 @@ export class Link {
   async #open(role: Role): Promise<Channel> {
     const { id, address, python } = this.target;
     if (this.#closed) throw unreachable(id, "the connection was closed");
-    const plan = this.#plan = address.ssh && await planSsh(address.ssh);
+    const login = await this.login();
+    const plan = this.#plan = login && await planSsh(login);
     const start = (): ReturnType<typeof startHelper> =>
       startHelper(id, address, { plan, role, fallbackPython: python ?? "" });
     const helper = plan ? await logIn(plan, start) : await start();

@@ -5,10 +5,15 @@ import sys
 
 
 def redirect(live_project: str, snapshot: str) -> None:
+    trees = os.path.dirname(snapshot) + "/"
+
     def mapped(path: str) -> str:
         if not os.path.isabs(path):
             return path
         real = os.path.realpath(path)
+        # A rental's setup may have installed the project from an earlier snapshot.
+        if real.startswith(trees):
+            real = os.path.join(live_project, *real[len(trees) :].split("/")[1:])
         if real != live_project and not real.startswith(live_project + "/"):
             return path
         prefixes = {os.path.realpath(prefix) for prefix in (sys.prefix, sys.base_prefix)}
