@@ -2,7 +2,22 @@ import { fetch, manyHosts } from "./hosts.ts";
 import { largeProject, launch } from "./launch.ts";
 import type { Figure } from "./measure.ts";
 
-const BENCHMARKS: Record<string, () => Promise<Figure[]>> = { launch, largeProject, manyHosts, fetch };
+import { http, inference } from "./inference.ts";
+import { start } from "./start.ts";
+import { history, submission, utilization } from "./sweeps.ts";
+
+const BENCHMARKS: Record<string, () => Promise<Figure[]>> = {
+  start,
+  launch,
+  largeProject,
+  manyHosts,
+  fetch,
+  http,
+  inference,
+  submission,
+  history,
+  utilization,
+};
 
 function row({ what, ours, baseline, unit, atMost, atLeast }: Figure): string {
   const shown = (value: number): string => `${Number(value.toPrecision(3)).toLocaleString("en-US")} ${unit}`;

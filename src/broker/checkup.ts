@@ -4,6 +4,7 @@ import { BrokerError, toBrokerError } from "../errors/error.ts";
 import { runChore } from "../nodes/chore.ts";
 import type { Node } from "../nodes/fleet.ts";
 import { surveyNode } from "../nodes/gpus/availability.ts";
+import { partitionOf } from "../nodes/slurm_runner.ts";
 import { findPython, isShared } from "../nodes/stage.ts";
 import selfTest from "../onhost/selftest.py" with { type: "text" };
 import type { Policy } from "../policy/parse.ts";
@@ -102,6 +103,8 @@ export async function checkNode(node: Node, policy: Policy): Promise<Check[]> {
   const checks: Check[] = [];
   const add = async (name: string, find: () => Finding | Promise<Finding>): Promise<boolean> =>
     checks[checks.push(await check(name, node.id, find)) - 1].status === "pass";
+  const { notReady } = node.target;
+  if (notReady) return [await check("rental", node.id, () => skip(`${notReady.message} ${notReady.hint}`))];
   if (!await add("login", async () => pass(`logged in as ${(await node.link.facts()).user}`))) return checks;
   let shared = false;
   await add("project", async () => {
@@ -117,6 +120,18 @@ export async function checkNode(node: Node, policy: Policy): Promise<Check[]> {
   );
   const facts = node.link.request<Checkup>("checkup", { paths });
   await add("disk", async () => checkDisk(await facts));
+  const { slurm } = node.target;
+  if (slurm) {
+    // Nothing is run on a login host, and what it gives says nothing of the compute nodes.
+    await add("slurm", async () => {
+      const { gpuCount, gpusFree } = await partitionOf(node.link, slurm);
+      return gpuCount
+        ? pass(`${plural(gpuCount, "GPU")}, ${gpusFree} free`)
+        : fail("sinfo shows no GPU. Check the policy's partition.");
+    });
+    await add("python", async () => pass(await findPython(node, policy.root, shared)));
+    return checks;
+  }
   await add("nvidia_smi", () => checkGpus(node, policy));
   await add("confinement", async () => {
     const { confinement } = await facts;

@@ -25,6 +25,7 @@ export const COMMANDS: Record<string, Record<string, CommandInfo>> = {
   },
   "Jobs:": {
     run: { summary: "Run a script on a free GPU", example: "run --queue jobs/train.py -- --lr 0.01", load: () => import("./run.ts") },
+    sweep: { summary: "Queue many runs of a script", example: "sweep jobs/train.py --grid --lr=0.1,0.01 --metric loss", load: () => import("./sweep.ts") },
     jobs: { summary: "List jobs", example: "jobs --sort-by loss", load: () => import("./jobs.ts") },
     status: { summary: "Show a job or a sweep", example: "status k7mq", load: () => import("./status.ts") },
     logs: { summary: "Print or follow a job's log", example: "logs -f k7mq", load: () => import("./logs.ts") },
@@ -32,6 +33,7 @@ export const COMMANDS: Record<string, Record<string, CommandInfo>> = {
     stop: { summary: "Stop a job or a sweep", example: "stop k7mq", load: () => import("./stop.ts") },
     retry: { summary: "Run a job, or a sweep's failed runs, with the current code", example: "retry k7mq --host gpu02", load: () => import("./retry.ts") },
     fetch: { summary: "Bring outputs home from a host", example: "fetch k7mq", load: () => import("./fetch.ts") },
+    code: { summary: "Write out the code that a job ran", example: "code k7mq best-run", load: () => import("./code.ts") },
     kill: { summary: "Signal one of your own processes on a host", example: "kill gpu01 41733", load: () => import("./kill.ts") },
   },
   "Rentals:": {

@@ -11,6 +11,7 @@ import { type Attempt, placementOf } from "../jobs/attempt.ts";
 import { findJob, getAttempt, selectAttempts } from "../jobs/attempt_store.ts";
 import { refresh } from "../jobs/follow.ts";
 import { bringOutputsHome } from "../jobs/outputs.ts";
+import { findSweep, isSweepId } from "../jobs/sweep_store.ts";
 import { jobBrief, jobView } from "../jobs/view.ts";
 import { fitting } from "../tools/paging.ts";
 import { awaitRental } from "../tools/rentals.ts";
@@ -63,12 +64,12 @@ const fetchTool = defineTool({
     const { db } = broker;
     const ref = await broker.policy.ref();
     const rental = looksLikeRental(job_id) ? await findRental(db, ref, job_id) : null;
-    if (!rental && !job_id.startsWith("sweep-")) {
+    if (!rental && !isSweepId(job_id)) {
       return jobView(await fetchAttempt(broker, await findJob(db, ref, job_id)));
     }
     const attempts = rental
       ? await unfinishedOn(db, rental)
-      : await selectAttempts(db, "sweep_id = ? AND latest = 1", [job_id]);
+      : await selectAttempts(db, "sweep_id = ? AND latest = 1", [(await findSweep(db, ref, job_id)).id]);
     const jobs = [];
     for (const attempt of attempts) jobs.push(jobBrief(await fetchAttempt(broker, attempt)));
     const view: Partial<RentalView> = rental ? rentalView(await findRental(db, ref, job_id)) : {};

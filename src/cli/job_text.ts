@@ -9,6 +9,7 @@ const STATE_STYLES: Record<string, Style> = {
   succeeded: "green",
   available: "green",
   ready: "green",
+  done: "green",
   running: "cyan",
   reserved: "cyan",
   failed: "red",

@@ -1,15 +1,15 @@
 import type { Command } from "commander";
 import { manageGpuJob } from "../tools/manage_gpu_job.ts";
-import { jobLines } from "./job_text.ts";
+import { reportJobOrSweep } from "./sweep_text.ts";
 import { toolFlags, withSession } from "./session.ts";
 
 export function define(command: Command): void {
   command.argument("<id>", "an id, or its last characters");
   const flags = toolFlags(command, manageGpuJob, { only: ["host", "queue"] });
   withSession(command, async (session) => {
-    session.report(
+    await reportJobOrSweep(
+      session,
       await session.call(manageGpuJob, { ...flags(), action: "retry", job_id: command.args[0] }),
-      jobLines,
     );
   });
 }

@@ -36,7 +36,13 @@ export class Session {
         ...(Number.isFinite(limit) ? { limit: left } : {}),
         cursor: result.next_cursor,
       });
-      result = { ...next, [key]: [...result[key] as unknown[], ...next[key] as unknown[]] };
+      const lists = Object.entries(result).filter(([name, list]) => Array.isArray(list) && name !== "errors");
+      result = {
+        ...next,
+        ...Object.fromEntries(
+          lists.map(([name, list]) => [name, [...list, ...next[name as keyof Output] as unknown[]]]),
+        ),
+      };
     }
     return result;
   }

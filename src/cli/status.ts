@@ -1,3 +1,4 @@
+import { reportJobOrSweep } from "./sweep_text.ts";
 import type { Command } from "commander";
 import { latestAttempt } from "../jobs/attempt_store.ts";
 import { manageGpuJob } from "../tools/manage_gpu_job.ts";
@@ -9,6 +10,7 @@ export function define(command: Command): void {
   command.argument("[id]", "an id, or its last characters; default: the only active job");
   withSession(command, async (session) => {
     const job = await session.call(manageGpuJob, { job_id: command.args[0] });
+    if (!("job_id" in job)) return await reportJobOrSweep(session, job);
     const series = (await latestAttempt(session.broker.db, job.job_id))?.metrics.series ?? [];
     session.report(job, () => [
       ...jobLines(job, series.map(([name, { points }]) => [name, points])),

@@ -1,3 +1,4 @@
+import { reportJobOrSweep } from "./sweep_text.ts";
 import type { Command } from "commander";
 import { z } from "zod";
 import { invalidArgument } from "../errors/error.ts";
@@ -46,6 +47,7 @@ export function define(command: Command): void {
       return session.report(await session.call(abandonJob, { job_id }), jobLines);
     }
     const result = await session.call(manageGpuJob, { ...flags(), action: "stop", job_id });
+    if (!("job_id" in result)) return await reportJobOrSweep(session, result);
     if (result.job_lifecycle !== "stopping" || !result.reachable) return session.report(result, jobLines);
     progress("sent TERM; KILL follows after the grace period");
     const stopping = (await latestAttempt(broker.db, result.job_id))!;

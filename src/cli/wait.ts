@@ -1,3 +1,4 @@
+import { countsText, sweepLines } from "./sweep_text.ts";
 import type { Command } from "commander";
 import type { JobView } from "../jobs/view.ts";
 import { waitForJobs } from "../tools/wait_for_jobs.ts";
@@ -22,6 +23,7 @@ export async function waitWithProgress(
     if (result.done || Date.now() >= deadline) return result;
     const starting = result.rentals.find(({ waiting_for }) => waiting_for);
     if (starting) progress(`${starting.node_id}: ${starting.waiting_for}`);
+    else if (ids.length === 1 && result.sweeps.length) progress(countsText(result.sweeps[0]));
     else if (ids.length === 1 && result.jobs.length) showProgress(result.jobs[0] as JobView);
     else {progress(`${
         result.jobs.filter(({ outputs }) => outputs && outputs !== "pending").length
@@ -38,13 +40,16 @@ export function define(command: Command): void {
   toolFlags(command, waitForJobs, { only: ["until", "wait_sec"] });
   withSession(command, async (session) => {
     const result = await waitWithProgress(session, command.args, command.opts());
+    const boards = await Promise.all(result.sweeps.map((sweep) => sweepLines(session, sweep)));
     session.report(result, ({ jobs, rentals }) => [
+      ...boards.flat(),
       ...(jobs.length ? jobsTable(jobs) : []),
       ...jobs.flatMap((job) => troubleLines(job as JobView)),
       ...rentals.flatMap(rentalLines),
     ]);
     const failures = [
       ...result.jobs.filter(({ outputs, job_lifecycle }) => outputs && job_lifecycle !== "succeeded"),
+      ...result.sweeps.filter(({ state, counts, total }) => state !== "active" && counts.succeeded !== total),
       ...result.rentals.filter(({ state }) => state !== "ready" && state !== "starting"),
     ];
     if (!result.done || failures.length) throw new Exit(1);

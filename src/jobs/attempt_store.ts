@@ -148,11 +148,18 @@ export async function saveChange(tx: Queries, before: Attempt, change: Change): 
 }
 
 /** Applies `decide` to the attempt as it is in the store. A change that `known` shows to be none costs no write. */
-export async function changeAttempt(db: Db, known: Attempt, decide: (current: Attempt) => Change): Promise<Attempt> {
+export async function changeAttempt(
+  db: Db,
+  known: Attempt,
+  decide: (current: Attempt) => Change,
+  alongWithIt?: (tx: Queries, before: Attempt) => Promise<void>,
+): Promise<Attempt> {
   if (JSON.stringify({ ...known, ...decide(known) }) === JSON.stringify(known)) return known;
   return await db.transaction(async (tx) => {
     const current = await getAttempt(tx, known.id);
-    return current ? await saveChange(tx, current, decide(current)) : known;
+    if (!current) return known;
+    await alongWithIt?.(tx, current);
+    return await saveChange(tx, current, decide(current));
   });
 }
 

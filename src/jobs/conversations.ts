@@ -35,7 +35,7 @@ export async function noteResult(
   { startedWork }: { startedWork: boolean },
 ): Promise<void> {
   const ids = startedWork ? JSON.stringify(result ?? null).match(/(job|sweep)-\d{8}T\d{6}Z-[a-z2-9]{10}/g) ?? [] : [];
-  const subject = ids.find((id) => id.startsWith("sweep")) ?? ids[0];
+  const [subject] = ids;
   if (subject) {
     const row = { conversation: conversation.id, policy_path: conversation.policyPath, subject };
     await insert(db, "watches", [row], "ON CONFLICT DO NOTHING");
@@ -75,6 +75,22 @@ async function newsOfJob(
   return { news: isNewlyDue && `GPU job ${jobId} (${job.lifecycle}) is due for a check. ${look}`, isOver: false };
 }
 
+async function newsOfSweep(db: Queries, conversation: Conversation, id: string): ReturnType<typeof newsOfJob> {
+  const active = await db.query(
+    "SELECT 1 FROM attempts WHERE stage IN ('waiting', 'placed', 'fetching') AND sweep_id = ? LIMIT 1",
+    [id],
+  );
+  if (active.length) return { news: false, isOver: false };
+  const [{ round }] = await db.query<{ round: number }>("SELECT MAX(seq) AS round FROM attempts WHERE sweep_id = ?", [
+    id,
+  ]);
+  const isNew = await claimNotice(db, conversation, `over ${id} ${round}`);
+  return {
+    news: isNew && `GPU sweep ${id} has ended or paused. Call manage_gpu_job with job_id "${id}".`,
+    isOver: true,
+  };
+}
+
 /** Each piece of news is given once. `isWatching` says whether more can come. */
 export async function takeNews(
   db: Queries,
@@ -89,7 +105,7 @@ export async function takeNews(
   for (const { subject } of watched) {
     // Clients cut long hook output. The rest is told next time.
     if (result.news.length === 20) return { ...result, isWatching: true };
-    const { news, isOver } = await newsOfJob(db, conversation, subject);
+    const { news, isOver } = await (subject.startsWith("sweep-") ? newsOfSweep : newsOfJob)(db, conversation, subject);
     if (news) result.news.push(news);
     if (isOver) {
       await db.query("DELETE FROM watches WHERE conversation = ? AND policy_path = ? AND subject = ?", [

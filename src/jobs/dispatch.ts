@@ -2,6 +2,7 @@ import { shorten } from "../base/text.ts";
 import { BrokerError, toBrokerError } from "../errors/error.ts";
 import { findTarget } from "../nodes/target.ts";
 import type { Policy } from "../policy/parse.ts";
+import { pastMaxParallel, pastMaxSubmitted } from "./admission.ts";
 import { type Attempt, neverRan, waiting } from "./attempt.ts";
 import { changePhase, OF_PROJECT } from "./attempt_store.ts";
 import { withClaim } from "./claim.ts";
@@ -63,6 +64,8 @@ async function tryNodes(
   checkUnder(policy, "output_roots", request.log);
   const all = await context.targets(policy, request.access);
   const nodes = (request.host ? [findTarget(all, request.host)] : all).map((target) => context.fleet.node(target));
+  const atMaxParallel = await pastMaxParallel(context.db, attempt);
+  if (atMaxParallel) return { error: atMaxParallel, isFinal: false, wants: [] };
   const taken = await spokenFor(context, attempt);
   const checkLimit = (): Promise<BrokerError | null> => pastMaxGpus(context.db, policy, request.gpuCount);
   const atLimit = await checkLimit() && await dropEndedHolds(context, policy.project).then(checkLimit);
@@ -82,8 +85,9 @@ async function tryNodes(
       request.queue && !options.isClaimed ? QUEUE_PATIENCE_MS : Infinity,
     )
   ) {
-    if (offer.refusal) {
-      refusals.push(offer.refusal);
+    const refusal = offer.refusal ?? await pastMaxSubmitted(context.db, offer.node.target);
+    if (offer.refusal || refusal) {
+      refusals.push(refusal!);
       wants.push(...offer.suitable);
       continue;
     }

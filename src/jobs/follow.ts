@@ -4,10 +4,13 @@ import { BrokerError, toBrokerError } from "../errors/error.ts";
 import { connectionKey, type Node, readRunFile } from "../nodes/fleet.ts";
 import type { RunOutcome, RunState } from "../nodes/runner.ts";
 import { type Attempt, type Ending, observe, type Placed, placementOf } from "./attempt.ts";
-import { changeAttempt, changePhase, selectAttempts } from "./attempt_store.ts";
+import { newId } from "../base/ids.ts";
+import type { Queries } from "../store/db.ts";
+import { logOfAttempt } from "./request.ts";
+import { changeAttempt, changePhase, insertAttempts, selectAttempts } from "./attempt_store.ts";
 import type { JobContext } from "./context.ts";
 import { endingOf } from "./ending.ts";
-import { foldMetrics, type Metrics, METRICS_CHUNK_BYTES } from "./metrics.ts";
+import { foldMetrics, type Metrics, METRICS_CHUNK_BYTES, NO_METRICS } from "./metrics.ts";
 
 export const DEFAULT_GRACE_SEC = 10;
 /** Exits are pushed. Asking is for metrics, and for finding out that a host has gone. */
@@ -46,6 +49,32 @@ async function readEnding(node: Node, { placement, started }: Placed, state: Run
   return endingOf({ outcome, started: state.started, log, logSize: state.log_size, placement });
 }
 
+/** A requeue is a new attempt, which Slurm has placed already. */
+async function followRequeue(tx: Queries, before: Attempt, state: RunState): Promise<void> {
+  const runId = state.state === "over" && state.outcome.slurm?.requeued_as;
+  if (!runId || before.phase.stage !== "placed" || before.phase.placement.runId !== state.id) return;
+  const { placement, lifecycle, graceSec } = before.phase;
+  const number = before.number + 1;
+  const phase: Placed = {
+    stage: "placed",
+    lifecycle: lifecycle === "stopping" ? lifecycle : "queued",
+    placement: { ...placement, runId },
+    started: null,
+    graceSec,
+  };
+  const request = { ...before.request, log: logOfAttempt(before.request.log, number) };
+  await insertAttempts(tx, [{
+    ...before,
+    id: newId("attempt"),
+    number,
+    createdAt: Date.now(),
+    claimedUntil: 0,
+    request,
+    phase,
+    metrics: NO_METRICS,
+  }]);
+}
+
 /** Writes down what a host has said about an attempt's run. */
 export async function recordState(
   context: JobContext,
@@ -61,7 +90,7 @@ export async function recordState(
   const recorded = await changeAttempt(context.db, attempt, (current) => ({
     phase: observe(current.phase, state, ending),
     metrics: metrics.offset > current.metrics.offset ? metrics : current.metrics,
-  }));
+  }), (tx, before) => followRequeue(tx, before, state));
   if (ending && !attempt.phase.placement.workspace) node.link.request("mark_home", { id: state.id }).catch(() => {});
   return recorded;
 }

@@ -102,6 +102,13 @@ export class Look {
   /** Accepts on a recent reading, and refuses only on a fresh one. */
   async offer(node: Node, needs: Needs, spokenFor: Set<string> = new Set()): Promise<Offer> {
     if (node.target.notReady) return { node, refusal: BrokerError.from(node.target.notReady), suitable: [] };
+    if (node.target.slurm) {
+      // Slurm has a queue of its own, so the only thing to wait for here is a place under max_submitted.
+      const turn = { node, suitable: [node.id] };
+      return spokenFor.has(node.id)
+        ? { ...turn, refusal: noFreeGpu(`Earlier jobs are waiting for ${node.id}.`) }
+        : { ...turn, candidates: [] };
+    }
     for (const kind of ["recent", "fresh"]) {
       const survey = await this.#survey(node, kind);
       if (survey instanceof BrokerError) return { node, refusal: survey, suitable: [] };
@@ -111,10 +118,10 @@ export class Look {
     throw new Error("a fresh reading is older than the look that asked for it");
   }
 
-  /** Plain hosts first, then rentals. Among equals the quickest to answer comes first, so a dead host holds up nobody. */
+  /** Plain hosts first, then rentals, then Slurm. Among equals the quickest to answer comes first, so a dead host holds up nobody. */
   async *offers(nodes: Node[], needs: Needs, spokenFor: Set<string>, patienceMs: number): AsyncGenerator<Offer> {
-    const isRental = ({ target }: Node): boolean => target.kind === "rental";
-    for (const tier of [nodes.filter((node) => !isRental(node)), nodes.filter(isRental)]) {
+    for (const kinds of [["local", "ssh", "demo"], ["rental"], ["slurm"]]) {
+      const tier = nodes.filter(({ target }) => kinds.includes(target.kind));
       const deadline = Date.now() + patienceMs;
       yield* asTheyArrive(tier.map(async (node): Promise<Offer> => {
         const offer = await within(this.offer(node, needs, spokenFor), deadline);

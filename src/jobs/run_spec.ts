@@ -25,7 +25,7 @@ function commandLine({ entry, torchrun, gpuCount }: JobRequest): string[] {
 
 export function jobSpec(
   policy: Policy,
-  { jobId, project, request }: Attempt,
+  { jobId, number, project, request }: Attempt,
   stage: Stage,
   { runId, candidates }: { runId: string; candidates: RunSpec["gpu_candidates"] },
 ): RunSpec {
@@ -43,6 +43,7 @@ export function jobSpec(
     ...confinedSpec(policy, stage),
     id: runId,
     kind: "job",
+    attempt: number,
     label: { job_id: jobId, project_key: projectKey(project), name: basename(request.entry.file) },
     argv: [
       stage.python,

@@ -5,6 +5,7 @@ import type { RunSpec } from "../nodes/runner.ts";
 import { fetchedRoots, scanScript, type Stage, stageProject } from "../nodes/stage.ts";
 import type { Target } from "../nodes/target.ts";
 import type { Policy } from "../policy/parse.ts";
+import { pastMaxParallel, pastMaxSubmitted } from "./admission.ts";
 import { type Attempt, type Placement, waiting } from "./attempt.ts";
 import { changePhase, getAttempt, saveChange } from "./attempt_store.ts";
 import type { JobContext } from "./context.ts";
@@ -76,8 +77,10 @@ function commit(
 ): Promise<Attempt | BrokerError | null> {
   return context.db.transaction(async (tx) => {
     const current = await getAttempt(tx, attempt.id);
-    if (current?.phase.stage !== "waiting") return null;
-    const refusal = await context.whyClosed(tx, placement.target) ??
+    // A sweep's retry gives its waiting runs new code.
+    if (current?.phase.stage !== "waiting" || current.request.snapshotId !== attempt.request.snapshotId) return null;
+    const refusal = await context.whyClosed(tx, placement.target) ?? await pastMaxParallel(tx, attempt) ??
+      await pastMaxSubmitted(tx, placement.target) ??
       await pastMaxGpus(tx, policy, attempt.request.gpuCount);
     if (refusal) return refusal;
     return await saveChange(tx, current, {
@@ -101,12 +104,15 @@ export async function startOn(
   if (Date.now() - began > QUICK_STAGING_MS) {
     // Both the policy and the GPUs may have changed during a long upload.
     if ((await context.policy.forNewWork()).hash !== policy.hash) return "again";
-    const others = offer.suitable.filter((uuid) => !candidates.some((gpu) => gpu.uuid === uuid));
+    const others = offer.suitable.filter((uuid) => uuid !== node.id && !candidates.some((gpu) => gpu.uuid === uuid));
     const renewed = await new Look(policy.settings).offer(node, attempt.request, new Set(others));
     if (renewed.refusal) return "again";
     candidates = renewed.candidates;
   }
-  const spec = jobSpec(policy, attempt, stage, { runId: `${attempt.id}-${randomToken(4)}`, candidates });
+  const spec = {
+    ...jobSpec(policy, attempt, stage, { runId: `${attempt.id}-${randomToken(4)}`, candidates }),
+    slurm: node.target.slurm,
+  };
   const placed = await commit(context, policy, attempt, placementFor(policy, node.target, stage, spec));
   if (placed === null) return "done";
   if (placed instanceof BrokerError) return placed;

@@ -3,6 +3,7 @@ import { Link } from "./channel/link.ts";
 import { DirectRunner } from "./direct_runner.ts";
 import { GpuReader } from "./gpus/reader.ts";
 import type { Runner } from "./runner.ts";
+import { SlurmRunner } from "./slurm_runner.ts";
 import type { SshLogin, Target } from "./target.ts";
 
 interface Connection {
@@ -48,7 +49,7 @@ export class Fleet {
     const link = new Link(target, () => this.loginTo(target));
     const connection = {
       link,
-      runner: new DirectRunner(link),
+      runner: target.slurm ? new SlurmRunner(link) : new DirectRunner(link),
       gpus: new GpuReader(target.id, link),
       hints: { count: 0 },
     };

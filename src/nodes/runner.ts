@@ -1,3 +1,4 @@
+import type { SlurmSettings } from "../policy/schema.ts";
 import type { ErrorBody } from "../errors/error.ts";
 
 /** What a host is told to run. Paths are the host's. It is kept in the run's directory, so it holds no secret. */
@@ -21,6 +22,9 @@ export interface RunSpec {
   files: { log?: string; metrics?: string };
   workspace: string | null;
   guard: { live_project: string; allow_network: boolean; allow_subprocesses: boolean } | null;
+  /** For a job: the attempt's number, and the cluster's settings if it goes to Slurm. */
+  attempt?: number;
+  slurm?: SlurmSettings;
   /** For a reservation. One with a `path` is a server. */
   workloads?: Record<
     string,
@@ -43,6 +47,8 @@ export interface RunOutcome {
   ended_at: number;
   error?: Pick<ErrorBody, "code" | "message" | "hint">;
   oom_killer_ran?: boolean;
+  /** What Slurm made of it, for a run that did not simply succeed. `requeued_as` is the run that takes its place. */
+  slurm?: { state: string | null; said: string; requeued_as?: string };
 }
 
 interface Sizes {

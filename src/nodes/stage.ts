@@ -61,7 +61,14 @@ export async function isShared(node: Node, root: string): Promise<boolean> {
 }
 
 export async function findPython(node: Node, root: string, shared: boolean): Promise<string> {
-  const named = node.target.python;
+  const { python: named, slurm } = node.target;
+  if (!named && slurm?.modules.length) {
+    const { modules } = slurm;
+    return await (await node.link.channel()).memo.get(
+      `modules ${modules}`,
+      () => node.link.request("python_of_modules", { modules }),
+    ) as string;
+  }
   const candidates = named
     ? [named.includes("/") ? pathOf(named, root, "~") : named]
     : [...(shared ? [join(root, ".venv/bin/python")] : []), "python3"];

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable
 
-from . import checkup, gpus, host, prune, rental, runs, tasks, trees, workspace
+from . import checkup, gpus, host, prune, rental, runs, slurm, slurm_commands, tasks, trees, workspace
 from .wire import Call
 
 Op = Callable[[host.Host, Call], object]
@@ -45,4 +45,10 @@ SLOW: dict[str, Op] = {
     "offer_files": workspace.offer_files,
     "receive_file": workspace.receive_file,
     "prune": prune.prune,
+    "slurm_start": slurm.start,
+    "slurm_inspect": slurm.inspect,
+    "slurm_settle": slurm.settle,
+    "slurm_stop": slurm.stop,
+    "sinfo": slurm_commands.sinfo,
+    "python_of_modules": slurm_commands.python_of_modules,
 }

@@ -6,7 +6,7 @@ import os
 import time
 from contextlib import suppress
 
-from .files import encode, names_in, remove, write_atomic
+from .files import encode, names_in, read_json, remove, write_atomic
 from .host import PACKAGE, Host
 from .rundir import Run
 from .wire import Call
@@ -35,7 +35,7 @@ def _prune_runs(host: Host) -> set[str]:
     in_use = {os.path.dirname(PACKAGE)}
     for name in names_in(host.path("runs")):
         run = Run(host, name)
-        outcome, spec = run.outcome(), run.spec()
+        outcome, spec = run.outcome() or read_json(run.path("verdict.json")), run.spec()
         if name.startswith("."):
             if _is_old(run.folder):
                 remove(run.folder)

@@ -1,4 +1,5 @@
 import init from "./__init__.py" with { type: "text" };
+import batch from "./batch.py" with { type: "text" };
 import checkup from "./checkup.py" with { type: "text" };
 import files from "./files.py" with { type: "text" };
 import gpus from "./gpus.py" with { type: "text" };
@@ -19,6 +20,9 @@ import simulatedSmi from "./simulated_smi.sh" with { type: "text" };
 import gpubrokerGuard from "./site/_gpubroker_guard.py" with { type: "text" };
 import gpubrokerPaths from "./site/_gpubroker_paths.py" with { type: "text" };
 import sitecustomize from "./site/sitecustomize.py" with { type: "text" };
+import slurm from "./slurm.py" with { type: "text" };
+import slurmCommands from "./slurm_commands.py" with { type: "text" };
+import slurmRuns from "./slurm_runs.py" with { type: "text" };
 import supervisor from "./supervisor.py" with { type: "text" };
 import taskloop from "./taskloop.py" with { type: "text" };
 import tasks from "./tasks.py" with { type: "text" };
@@ -31,6 +35,7 @@ import workspace from "./workspace.py" with { type: "text" };
 /** The helper, by path within its package. */
 export const HELPER_SOURCES: Record<string, string> = {
   "__init__.py": init,
+  "batch.py": batch,
   "checkup.py": checkup,
   "files.py": files,
   "gpus.py": gpus,
@@ -51,6 +56,9 @@ export const HELPER_SOURCES: Record<string, string> = {
   "site/_gpubroker_guard.py": gpubrokerGuard,
   "site/_gpubroker_paths.py": gpubrokerPaths,
   "site/sitecustomize.py": sitecustomize,
+  "slurm.py": slurm,
+  "slurm_commands.py": slurmCommands,
+  "slurm_runs.py": slurmRuns,
   "supervisor.py": supervisor,
   "taskloop.py": taskloop,
   "tasks.py": tasks,

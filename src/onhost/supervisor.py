@@ -9,7 +9,7 @@ from collections.abc import Callable
 from contextlib import suppress
 
 from . import lease, libc, procs
-from .files import read_json, read_text, remove
+from .files import names_in, read_json, read_text, remove
 from .host import Host, user_name
 from .launch import Launch, with_helper
 from .rental import refuse_if_closing
@@ -64,6 +64,8 @@ class Supervisor:
         woken_by = signal.sigtimedwait(WAKE_SIGNALS, max(seconds, 0.001))
         if woken_by and woken_by.si_signo == signal.SIGTERM:
             self.terminated = True
+        elif woken_by:
+            names_in(self.run.folder)  # Makes NFS look again for a stop that another host has written.
 
     def _await_end(self) -> tuple[str, float]:
         """The reason for which the run ends, and the grace that its processes get."""

@@ -38,6 +38,9 @@ export const MIGRATIONS: string[] = [`
     arguments_hash TEXT NOT NULL, result_id TEXT NOT NULL, created_at BIGINT NOT NULL,
     PRIMARY KEY (project, owner, tool, request_key));
 
+  CREATE TABLE sweeps (
+    id TEXT PRIMARY KEY, project TEXT NOT NULL, owner TEXT NOT NULL, created_at BIGINT NOT NULL, record TEXT NOT NULL);
+
   CREATE TABLE holds (
     id TEXT PRIMARY KEY, project TEXT NOT NULL, owner TEXT NOT NULL, node TEXT NOT NULL, target TEXT NOT NULL,
     gpu_count INTEGER NOT NULL, created_at BIGINT NOT NULL, expires_at BIGINT NOT NULL);

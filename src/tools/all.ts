@@ -11,6 +11,7 @@ import { previewPolicyReload, rejectPolicyReload, reloadPolicy } from "./policy_
 import { readJobLog } from "./read_job_log.ts";
 import { destroyNode, rentNode, searchOffers } from "./rentals.ts";
 import { runPythonOnGpu } from "./run_python_on_gpu.ts";
+import { runSweep } from "./run_sweep.ts";
 import type { AnyTool } from "./tool.ts";
 import { waitForJobs } from "./wait_for_jobs.ts";
 
@@ -24,6 +25,7 @@ export const TOOLS: AnyTool[] = [
   waitForJobs,
   readJobLog,
   listGpuJobs,
+  runSweep,
   listGpuReservations,
   killGpuProcess,
   previewPolicyReload,

@@ -1,9 +1,9 @@
 import { type Attempt, isDone } from "../jobs/attempt.ts";
-import { getAttempt } from "../jobs/attempt_store.ts";
+import { latestAttempt } from "../jobs/attempt_store.ts";
 import { waitFor } from "../jobs/wait.ts";
 import type { ToolContext } from "./tool.ts";
 
-/** The attempt as it is once `until` holds, or at the deadline. */
+/** The job as it is once `until` holds, or at the deadline. */
 export async function awaitAttempt(
   { broker, signal }: Pick<ToolContext, "broker" | "signal">,
   known: Attempt,
@@ -11,7 +11,7 @@ export async function awaitAttempt(
   until: (attempt: Attempt) => boolean = isDone,
 ): Promise<Attempt> {
   const { value } = await waitFor(broker, { deadline, signal }, async () => {
-    const attempt = await getAttempt(broker.db, known.id) ?? known;
+    const attempt = await latestAttempt(broker.db, known.jobId) ?? known;
     return { value: attempt, isDone: until(attempt), active: [attempt] };
   });
   return value;

@@ -3,6 +3,7 @@ import { mean, round } from "../base/collections.ts";
 import { BrokerError, type ErrorBody } from "../errors/error.ts";
 import type { Node } from "../nodes/fleet.ts";
 import { surveyNode } from "../nodes/gpus/availability.ts";
+import { partitionOf } from "../nodes/slurm_runner.ts";
 import type { Settings } from "../policy/schema.ts";
 import { askEach, nodesNamed, simulatedMark } from "./each_node.ts";
 import { pageOf } from "./paging.ts";
@@ -20,6 +21,17 @@ interface Summary {
 }
 
 async function summarize(node: Node, settings: Settings): Promise<Summary> {
+  if (node.target.slurm) {
+    const { gpuCount, gpusFree } = await partitionOf(node.link, node.target.slurm);
+    return {
+      status: "online",
+      gpu_count: gpuCount,
+      gpus_free: gpusFree,
+      utilization_avg_pct: null,
+      load_avg: null,
+      error: null,
+    };
+  }
   const { reading, gpus: all } = await surveyNode(node, settings, await node.gpus.fresh());
   const gpus = all.filter(({ allowed }) => allowed);
   const utilization = mean(gpus.map(({ utilization }) => utilization));

@@ -4,6 +4,7 @@ import { ACTIVE_LIFECYCLES, FINAL_LIFECYCLES } from "../jobs/attempt.ts";
 import { selectAttempts } from "../jobs/attempt_store.ts";
 import { refresh } from "../jobs/follow.ts";
 import { rankedJobs, recentJobs } from "../jobs/list.ts";
+import { findSweep } from "../jobs/sweep_store.ts";
 import { jobBrief } from "../jobs/view.ts";
 import { fitting } from "./paging.ts";
 import { cursor, id, word } from "./parameters.ts";
@@ -29,13 +30,16 @@ export const listGpuJobs = defineTool({
   }),
   async run(input, { broker, deadline }) {
     const { db } = broker;
-    const { project } = await broker.policy.ref();
+    const ref = await broker.policy.ref();
+    const { project } = ref;
+    const sweep = input.sweep_id === undefined ? undefined : await findSweep(db, ref, input.sweep_id);
+    const goal = input.goal ?? (sweep && sweep.metric === input.sort_by ? sweep.goal : "min");
     const placed = await selectAttempts(db, "stage = 'placed' AND project || '' = ?", [project]);
     await within(refresh(broker, placed), Math.min(deadline, Date.now() + REFRESH_MS));
     const filter = { project, lifecycle: input.job_lifecycle, sweepId: input.sweep_id };
     const [limit, skip] = [Math.min(input.limit, 200), Number(input.cursor ?? 0)];
     const found = input.sort_by
-      ? await rankedJobs(db, filter, { metric: input.sort_by, goal: input.goal ?? "min", skip, limit: limit + 1 })
+      ? await rankedJobs(db, filter, { metric: input.sort_by, goal, skip, limit: limit + 1 })
       : await recentJobs(db, filter, skip || Number.MAX_SAFE_INTEGER, limit + 1);
     const jobs = fitting(found.slice(0, limit).map(jobBrief));
     const next = jobs.length < found.length

@@ -7,6 +7,7 @@ import { BrokerError } from "../errors/error.ts";
 import { workloadsFitting } from "../inference/workloads.ts";
 import type { Node } from "../nodes/fleet.ts";
 import { nominalGb, surveyNode } from "../nodes/gpus/availability.ts";
+import { partitionOf } from "../nodes/slurm_runner.ts";
 import type { Settings } from "../policy/schema.ts";
 import { askEach, nodesNamed, simulatedMark } from "./each_node.ts";
 import { pageOf } from "./paging.ts";
@@ -48,6 +49,16 @@ export function forgetNodeList(broker: Broker): void {
 }
 
 async function capacityOf(node: Node, settings: Settings): Promise<Capacity> {
+  if (node.target.slurm) {
+    const { gpuCount, gpusFree, models } = await partitionOf(node.link, node.target.slurm);
+    return {
+      ...NOTHING,
+      model: models.join(", ") || "unknown",
+      load: round(1 - gpusFree / (gpuCount || 1), 2),
+      gpu_count: gpuCount,
+      gpus_free: gpusFree,
+    };
+  }
   const gpus = (await surveyNode(node, settings, await node.gpus.recent())).gpus.filter(({ allowed }) => allowed);
   if (gpus.length === 0) return NOTHING;
   const largest = gpus.reduce((best, gpu) => (gpu.total ?? 0) > (best.total ?? 0) ? gpu : best);

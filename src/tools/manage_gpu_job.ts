@@ -2,12 +2,22 @@ import { z } from "zod";
 import { within } from "../base/async.ts";
 import { BrokerError, invalidArgument } from "../errors/error.ts";
 import type { Attempt } from "../jobs/attempt.ts";
-import { changeAttempt, changePhase, findJob, getAttempt, OF_PROJECT, selectAttempts } from "../jobs/attempt_store.ts";
+import {
+  changeAttempt,
+  changePhase,
+  findJob,
+  latestAttempt,
+  OF_PROJECT,
+  selectAttempts,
+} from "../jobs/attempt_store.ts";
 import { cadenceFor, restarted } from "../jobs/cadence.ts";
 import { DEFAULT_GRACE_SEC, refresh } from "../jobs/follow.ts";
 import { retryJob } from "../jobs/launch.ts";
 import { checkOwner, requestStop } from "../jobs/stop.ts";
-import { jobView, reservationKey } from "../jobs/view.ts";
+import { retrySweep, stopSweep } from "../jobs/sweep.ts";
+import { findSweep, isSweepId } from "../jobs/sweep_store.ts";
+import { type SweepView, sweepView } from "../jobs/sweep_view.ts";
+import { type JobView, jobView, reservationKey } from "../jobs/view.ts";
 import { awaitAttempt } from "./await_job.ts";
 import { id, seconds, word } from "./parameters.ts";
 import { defineTool, type ToolContext } from "./tool.ts";
@@ -55,7 +65,7 @@ async function findTargetJob({ broker }: ToolContext, { job_id, reservation_key 
 
 async function current({ broker, deadline }: ToolContext, job: Attempt): Promise<Attempt> {
   await within(refresh(broker, [job]), deadline);
-  return await getAttempt(broker.db, job.id) ?? job;
+  return await latestAttempt(broker.db, job.jobId) ?? job;
 }
 
 async function act(context: ToolContext, job: Attempt, input: Input): Promise<[status: string, Attempt]> {
@@ -101,6 +111,27 @@ async function act(context: ToolContext, job: Attempt, input: Input): Promise<[s
   }
 }
 
+type Managed<View> = View & { status: string; action: string };
+
+async function manageSweep(
+  context: ToolContext,
+  id: string,
+  { action, host, grace_sec }: Input,
+): Promise<Managed<SweepView>> {
+  const { broker, caller, deadline } = context;
+  const sweep = await findSweep(broker.db, await broker.policy.ref(), id);
+  if (action !== "status") checkOwner(caller, sweep, id);
+  if (action === "update_cadence") throw invalidArgument("A sweep has no cadence.", "Wait for it with wait_for_jobs.");
+  if (action === "stop") await stopSweep(broker, sweep, grace_sec ?? DEFAULT_GRACE_SEC);
+  if (action === "retry") await retrySweep(broker, await context.policy(), sweep, host);
+  await within(
+    refresh(broker, await selectAttempts(broker.db, "stage = 'placed' AND sweep_id = ?", [id])),
+    Math.min(deadline, Date.now() + 3000),
+  );
+  const status = { status: "ok", stop: "stop_requested", retry: "retried", finish: "finished" }[action];
+  return { status, action, ...await sweepView(broker.db, sweep) };
+}
+
 export const manageGpuJob = defineTool({
   name: "manage_gpu_job",
   description:
@@ -112,7 +143,8 @@ export const manageGpuJob = defineTool({
   changes: ({ action }) => action !== "status",
   startsWork: ({ action }) => action === "retry",
   input,
-  async run(input, context) {
+  async run(input, context): Promise<Managed<JobView> | Managed<SweepView>> {
+    if (isSweepId(input.job_id)) return await manageSweep(context, input.job_id, input);
     const job = await findTargetJob(context, input);
     if (input.action !== "status") checkOwner(context.caller, job, job.jobId);
     const [status, attempt] = await act(context, job, input);

@@ -5,6 +5,8 @@ import { type Attempt, isDone } from "../jobs/attempt.ts";
 import { findJob } from "../jobs/attempt_store.ts";
 import { refresh } from "../jobs/follow.ts";
 import { type JobBrief, jobBrief, type JobView, jobView } from "../jobs/view.ts";
+import { findSweep, isSweepId } from "../jobs/sweep_store.ts";
+import { sweepState, sweepView } from "../jobs/sweep_view.ts";
 import { waitFor } from "../jobs/wait.ts";
 import { pageOf } from "./paging.ts";
 import { cursor, id, wait_sec, waitDeadline, word } from "./parameters.ts";
@@ -25,7 +27,7 @@ function views(attempts: Attempt[]): (JobView | JobBrief)[] {
 export const waitForJobs = defineTool({
   name: "wait_for_jobs",
   description:
-    "Block until jobs or sweeps are over with their outputs home, or rentals are ready. If done is false, time " +
+    "Block until jobs or sweeps are over with their outputs home, or rentals are ready. A paused sweep counts as done. If done is false, time " +
     "ran out: call again. Cheaper than polling status.",
   returns: "`done`, `jobs[]` (in brief when there are many), `sweeps[]`, `rentals[]`",
   scope: "read",
@@ -41,7 +43,8 @@ export const waitForJobs = defineTool({
     const ref = await broker.policy.ref();
     const ids = [...new Set(input.job_ids)];
     const load = (): Promise<Attempt[]> =>
-      Promise.all(ids.filter((id) => !looksLikeRental(id)).map((id) => findJob(broker.db, ref, id)));
+      Promise.all(ids.filter((id) => !looksLikeRental(id) && !isSweepId(id)).map((id) => findJob(broker.db, ref, id)));
+    const sweeps = await Promise.all(ids.filter(isSweepId).map((id) => findSweep(broker.db, ref, id)));
     const deadline = waitDeadline(context, input.wait_sec ?? Infinity);
     // Even a wait of no length asks the hosts once.
     if ((input.wait_sec ?? Infinity) < 1) {
@@ -50,15 +53,32 @@ export const waitForJobs = defineTool({
     const { value, isDone: done } = await waitFor(broker, { deadline, signal }, async () => {
       const attempts = await load();
       const rentals = await Promise.all(ids.filter(looksLikeRental).map((id) => findRental(broker.db, ref, id)));
-      const verdicts = [...attempts.map(isDone), ...rentals.map(isSettledIn)];
+      const sweepStates = await Promise.all(sweeps.map(({ id }) => sweepState(broker.db, id)));
+      const verdicts = [
+        ...attempts.map(isDone),
+        ...sweepStates.map((state) => state !== "active"),
+        ...rentals.map(isSettledIn),
+      ];
       return {
         value: { attempts, rentals },
         isDone: input.until === "any" ? verdicts.includes(true) : !verdicts.includes(false),
         active: attempts,
       };
     });
-    const { items: jobs, next_cursor } = pageOf(views(value.attempts), input.cursor, JOBS_BYTES);
     if (done && value.rentals.length) forgetNodeList(broker);
-    return { done, jobs, sweeps: [], rentals: value.rentals.map(rentalView), next_cursor };
+    // One cursor pages through all three lists.
+    const all = [
+      ...value.rentals.map(rentalView),
+      ...await Promise.all(sweeps.map((sweep) => sweepView(broker.db, sweep))),
+      ...views(value.attempts),
+    ];
+    const { items, next_cursor } = pageOf(all, input.cursor);
+    return {
+      done,
+      jobs: items.filter((item) => "job_id" in item),
+      sweeps: items.filter((item) => "total" in item),
+      rentals: items.filter((item) => "node_id" in item),
+      next_cursor,
+    };
   },
 });

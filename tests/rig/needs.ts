@@ -1,5 +1,5 @@
 import { join } from "node:path";
-import { exists, REPO } from "./util.ts";
+import { exists, list, REPO } from "./util.ts";
 
 /** `.ci/run` installs its conda environments and npm programs here. */
 export const TOOLS = Deno.env.get("GPU_BROKER_TEST_TOOLS") ?? join(REPO, ".tools");
@@ -10,6 +10,9 @@ export const PROGRAMS = {
   fish: "/usr/bin/fish",
   tmux: "/usr/bin/tmux",
   ip: "/usr/bin/ip",
+  slurm: "/usr/sbin/slurmctld",
+  postgres: `/usr/lib/postgresql/${list("/usr/lib/postgresql").at(-1)}/bin/initdb`,
+  nginx: "/usr/sbin/nginx",
   bindfs: "/usr/bin/bindfs",
   python39: join(TOOLS, "python39/bin/python"),
   torch: join(TOOLS, "torch/bin/python"),

@@ -1,0 +1,126 @@
+import { DatabaseSync } from "node:sqlite";
+import { join } from "node:path";
+import { TOOLS } from "../tests/rig/needs.ts";
+import { exists, list, PYTHON, range, read, run, until } from "../tests/rig/util.ts";
+import { World } from "../tests/rig/world.ts";
+import { projectOf, TRIVIAL_JOB } from "./launch.ts";
+import { alternate, type Figure, pause, timed } from "./measure.ts";
+
+const [JOBS, SLOTS] = [200, 8];
+
+/** The scripts' own running time, as a share of the slots' time from the first start to the last end. */
+async function fill(
+  what: string,
+  submit: (world: World, script: string) => Promise<unknown>,
+  atLeast?: number,
+): Promise<Figure> {
+  await using world = new World();
+  const spans = world.path("results");
+  Deno.mkdirSync(spans);
+  const script = world.write(
+    "jobs/nap.py",
+    `import sys, time\nbegan = time.time()\ntime.sleep(2)\nopen("${spans}/span" + sys.argv[1], "w").write(f"{began} {time.time()}")`,
+  );
+  await submit(world, script);
+  const files = (): string[] => list(spans).filter((name) => name.startsWith("span"));
+  while (files().length < JOBS) await pause(1000);
+  await pause(100);
+  const times = files().map((name) => read(join(spans, name)).split(" ").map(Number));
+  const whole = Math.max(...times.map(([, end]) => end)) - Math.min(...times.map(([start]) => start));
+  return {
+    what,
+    ours: 100 * times.reduce((total, [start, end]) => total + end - start, 0) / (SLOTS * whole),
+    unit: "%",
+    atLeast,
+  };
+}
+
+export async function utilization(): Promise<Figure[]> {
+  const figures = [
+    await fill("GPU time filled by 200 jobs of 2 s on 8 GPUs over 2 SSH hosts", async (world, script_path) => {
+      for (const name of ["a", "b"]) await world.addHost(name, { gpus: SLOTS / 2 });
+      await world.approve({ nodes: ["a", "b"] });
+      await (await world.agent()).call("run_sweep", { script_path, runs: range(JOBS).map((n) => [`${n}`]) });
+    }, 93),
+  ];
+  const inWorld = (world: World, command: string[]): Promise<string> =>
+    run(command, {
+      env: { ...world.env, TS_SOCKET: join(world.dir, "ts"), TMPDIR: world.dir, XDG_RUNTIME_DIR: world.dir },
+      clearEnv: true,
+      cwd: world.project,
+    });
+  if (exists("/usr/bin/tsp")) {
+    figures.push(
+      await fill("the same with task-spooler and 8 local slots", async (world, script) => {
+        await inWorld(world, [
+          "sh",
+          "-c",
+          `tsp -S ${SLOTS} >/dev/null 2>&1; for n in $(seq ${JOBS}); do tsp ${PYTHON} ${script} $n; done >/dev/null 2>&1`,
+        ]);
+      }),
+    );
+  }
+  const pueue = join(TOOLS, "pueue/bin/pueue");
+  if (exists(pueue)) {
+    figures.push(
+      await fill("the same with pueue and 8 local slots", async (world, script) => {
+        await inWorld(world, ["sh", "-c", `${pueue}d >/dev/null 2>&1 &`]);
+        await until("pueued is up", () => inWorld(world, [pueue, "parallel", `${SLOTS}`]).catch(() => false));
+        for (const n of range(JOBS)) await inWorld(world, [pueue, "add", "--", PYTHON, script, `${n}`]);
+      }),
+    );
+  }
+  return figures;
+}
+
+export async function submission(): Promise<Figure[]> {
+  const submit = (runs: number) => async (): Promise<number> => {
+    await using world = await World.local({}, { gpus: 0 });
+    const [agent, script_path] = [await world.agent(), world.script("pass")];
+    await agent.call("run_sweep", { script_path, grid: { n: [0] } });
+    await pause(500);
+    return await timed(() => agent.call("run_sweep", { script_path, grid: { n: range(runs) } }));
+  };
+  const [ours, baseline] = await alternate(3, [submit(10_000), submit(1000)], 0);
+  return [{ what: "submitting 10,000 runs, against 1,000", ours, baseline, unit: "ms", atMost: 12 }];
+}
+
+/** Copies one finished job's row until the history has that many. */
+function growHistory(world: World, jobs: number): void {
+  using db = new DatabaseSync(join(world.env.GPU_BROKER_HOME, "store.sqlite"), { timeout: 10_000 });
+  const others = db.prepare("SELECT name FROM pragma_table_info('attempts') WHERE name NOT IN ('seq', 'id', 'job_id')")
+    .all().map(({ name }) => name).join();
+  db.exec(`WITH RECURSIVE n(i) AS (SELECT 1 UNION ALL SELECT i + 1 FROM n WHERE i < ${jobs})
+    INSERT INTO attempts (id, job_id, ${others}) SELECT 'attempt-' || i, 'job-' || i, ${others} FROM n, attempts WHERE seq = 1`);
+  db.exec("PRAGMA wal_checkpoint(TRUNCATE)");
+}
+
+export async function history(): Promise<Figure[]> {
+  await using long = await projectOf(200);
+  await using short = await projectOf(200);
+  const agents = [await long.agent(), await short.agent()];
+  for (const agent of agents) await agent.succeed(TRIVIAL_JOB);
+  growHistory(long, 100_000);
+  growHistory(short, 1000);
+  const lists = await alternate(40, agents.map((agent) => () => timed(() => agent.call("list_gpu_jobs"))));
+  const launches = await alternate(
+    30,
+    agents.map((agent) => () => timed(() => agent.launch(TRIVIAL_JOB, { wait_sec: 30 }))),
+  );
+  return [
+    {
+      what: "list_gpu_jobs with 100,000 jobs in the history, against 1,000",
+      ours: lists[0],
+      baseline: lists[1],
+      unit: "ms",
+      atMost: 1.5,
+    },
+    {
+      what: "a job with 100,000 in the history, against 1,000",
+      ours: launches[0],
+      baseline: launches[1],
+      unit: "ms",
+      atMost: 1.5,
+    },
+  ];
+}

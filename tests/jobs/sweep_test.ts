@@ -1,0 +1,127 @@
+import assert from "node:assert/strict";
+import { join } from "node:path";
+import { witnessed, witnessScript } from "../rig/exclusive.ts";
+import { test } from "../rig/needs.ts";
+import { type Any, kill, range, read, until } from "../rig/util.ts";
+import { World } from "../rig/world.ts";
+
+test("a grid is ranked by its metric, whatever some runs write, and tied to its code", [], async () => {
+  await using world = await World.local();
+  const script = world.script(`
+    lr, depth = float(sys.argv[3]), int(sys.argv[4].split("=")[1])
+    open(OUT + "/args", "w").write(" ".join(sys.argv[1:]))
+    if depth == 1: metrics(loss=9); metrics(loss=lr)
+    if depth == 2: metrics(loss=0); metrics(loss=float("nan"))
+    if depth == 3: open(os.environ["GPU_BROKER_METRICS"], "a").write('{"loss": 0.0')`);
+  const { sweep_id, total } = await world.json([
+    "sweep",
+    script,
+    "--grid",
+    "--lr=0.3,0.1,0.2",
+    "--grid",
+    "depth=1,2,3,4",
+    "--metric",
+    "loss",
+    "--",
+    "common",
+  ]);
+  const submitted = read(world.path(script));
+  world.write(script, "raise SystemExit(1)");
+  const { sweeps: [{ counts, best, state }] } = await world.json(["wait", sweep_id]);
+  assert.deepEqual([total, state, counts], [12, "done", { succeeded: 12 }]);
+  assert.deepEqual(
+    best.map(({ metrics, args }: Any) => [metrics.loss, args.join(" ")]),
+    [0.1, 0.2, 0.3].map((lr) => [lr, `common --lr ${lr} depth=1`]),
+  );
+  assert.equal(read(world.path("results", best[0].job_id, "args")), "common --lr 0.1 depth=1");
+  assert.match(
+    (await world.cli(["status", sweep_id])).stdout,
+    /12 succeeded\n# +loss.*\n1 +0.1 +█▁ +job-.*--lr 0.1 depth=1\n/,
+  );
+  await world.json(["code", best[0].job_id, join(world.dir, "code")]);
+  assert.equal(read(join(world.dir, "code", script)), submitted);
+});
+
+test("a sweep pauses when its first runs fail alike, and a retry runs only what has not succeeded", [], async () => {
+  await using world = await World.local();
+  const agent = await world.agent();
+  const script_path = world.script("import missing_module");
+  const input = { script_path, grid: { n: range(20) }, max_parallel: 1, request_key: "k" };
+  const { sweep_id: job_id } = await agent.call("run_sweep", input);
+  assert.equal((await agent.call("run_sweep", input)).sweep_id, job_id);
+  const settled = async () => (await until("it settles", async () =>
+    (await agent.call("wait_for_jobs", { job_ids: [job_id] })).sweeps.find(({ state }: Any) =>
+      state !== "active"
+    )));
+  const paused = await settled();
+  assert.deepEqual([paused.state, paused.counts, paused.error.code], [
+    "paused",
+    { failed: 3, queued: 17 },
+    "PYTHON_MODULE_MISSING",
+  ]);
+  await until("no keeper waits for it", () =>
+    world.keepers().length === 0);
+  const counting = `import sys\nopen("results/count", "a").write("x")\n`;
+  world.write(script_path, `${counting}assert sys.argv[1] != "n=7"`);
+  await agent.call("manage_gpu_job", { action: "retry", job_id });
+  assert.deepEqual((await settled()).counts, { failed: 1, succeeded: 19 });
+  world.write(script_path, counting);
+  await agent.call("manage_gpu_job", { action: "retry", job_id });
+  assert.deepEqual([(await settled()).counts, read(world.path("results/count")).length], [{ succeeded: 20 }, 21]);
+});
+
+test("a sweep of 10,000 keeps to max_parallel, has a small summary, and stops as one", [], async () => {
+  await using world = await World.local({}, { gpus: 8 });
+  const agent = await world.agent();
+  const script_path = world.script(
+    `metrics(**{f"a long name for metric number {n}": n / 7 for n in range(60)}, loss=1)\nhold("never")`,
+  );
+  await agent.refused("LIMIT_EXCEEDED", "run_sweep", { script_path, grid: { a: range(101), b: range(100) } });
+  await agent.refused("INVALID_ARGUMENT", "run_sweep", { script_path, grid: { a: [] } });
+  const args = range(20).map((n) => `--option-${n}=${"é".repeat(30)}`);
+  const { sweep_id: job_id } = await agent.call("run_sweep", {
+    script_path,
+    args,
+    grid: { a: range(100), b: range(100) },
+    metric: "loss",
+    max_parallel: 6,
+  });
+  const status = await agent.statusShows({ job_id }, ({ counts, best }) => counts.running === 6 && best.length === 5);
+  assert.ok(new TextEncoder().encode(JSON.stringify(status)).length < 4000);
+  assert.equal(status.best[0].args.at(-1), "b=0");
+  await agent.succeed(world.script("pass"));
+  await agent.stop({ job_id });
+  assert.deepEqual((await agent.statusShows({ job_id }, ({ state }) => state === "done")).counts, {
+    cancelled: 10_000,
+  });
+});
+
+test("100 runs over 2 hosts each run once, although the server and the keeper are killed and a host is cut off", [
+  "sshd",
+], async () => {
+  await using world = new World();
+  const [, cutOff] = [await world.addHost("a"), await world.addHost("b")];
+  const { script, settings } = witnessScript(world);
+  await world.approve({ nodes: ["a", "b"], hosts: { b: { shared: false } }, ...settings });
+  const agent = await world.agent();
+  const { sweep_id } = await agent.call("run_sweep", {
+    script_path: script,
+    runs: range(100).map((n) => [`${n}`, "0.2"]),
+  });
+  const after = (count: number) => until(`${count} have run`, () => witnessed(world).length >= count);
+  await after(10);
+  kill(-agent.pid);
+  await after(25);
+  for (const pid of world.keepers()) kill(pid);
+  await until("the keeper is dead", () => world.keepers().length === 0);
+  await world.json(["status", sweep_id]);
+  await after(40);
+  await cutOff.stop();
+  await after(60);
+  await cutOff.start();
+  assert.deepEqual((await world.json(["wait", sweep_id])).sweeps[0].counts, { succeeded: 100 });
+  const { jobs } = await world.json(["jobs", "--limit", "200"]);
+  assert.equal(witnessed(world).length, 100);
+  assert.ok(jobs.every(({ job_id, args }: Any) => read(world.path("results", job_id, "result")) === args[0]));
+  assert.deepEqual(new Set(jobs.map(({ host }: Any) => host)), new Set(["a", "b"]));
+});
