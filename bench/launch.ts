@@ -1,4 +1,5 @@
 import type { Agent } from "../tests/rig/agent.ts";
+import { Postgres } from "../tests/rig/postgres.ts";
 import { range, run } from "../tests/rig/util.ts";
 import { World } from "../tests/rig/world.ts";
 import { alternate, type Figure, now, pause, timed } from "./measure.ts";
@@ -7,9 +8,9 @@ import { multiplexed } from "./plain_ssh.ts";
 export const TRIVIAL_JOB = "jobs/job.py";
 
 /** A git project of `files` files on one SSH host that shares it. */
-export async function projectOf(files: number, env: Record<string, string> = {}): Promise<World> {
+export async function projectOf(files: number, { onPostgres = false }: { onPostgres?: boolean } = {}): Promise<World> {
   const world = new World();
-  Object.assign(world.env, env);
+  if (onPostgres) world.env.GPU_BROKER_STORE = (await Postgres.start(world)).url;
   await world.addHost("gpu1");
   world.write(TRIVIAL_JOB, "import time\nprint(time.time() * 1000)\n");
   world.write(".gitignore", "results/\nlogs/\n");
@@ -62,6 +63,24 @@ export async function launch(): Promise<Figure[]> {
       atMost: 2.5,
     },
   ];
+}
+
+export async function postgres(): Promise<Figure[]> {
+  await using shared = await projectOf(200, { onPostgres: true });
+  await using own = await projectOf(200);
+  const agents = [await shared.agent(), await own.agent()];
+  const [ours, baseline] = await alternate(
+    40,
+    agents.map((agent) => async () => (await runTrivialJob(agent)).toStart),
+    15,
+  );
+  return [{
+    what: "tool call to the script's first instruction on PostgreSQL, against SQLite",
+    ours,
+    baseline,
+    unit: "ms",
+    atMost: 1.5,
+  }];
 }
 
 export async function largeProject(): Promise<Figure[]> {

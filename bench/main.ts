@@ -1,5 +1,5 @@
 import { fetch, manyHosts } from "./hosts.ts";
-import { largeProject, launch } from "./launch.ts";
+import { largeProject, launch, postgres } from "./launch.ts";
 import type { Figure } from "./measure.ts";
 
 import { http, inference } from "./inference.ts";
@@ -9,6 +9,7 @@ import { history, submission, utilization } from "./sweeps.ts";
 const BENCHMARKS: Record<string, () => Promise<Figure[]>> = {
   start,
   launch,
+  postgres,
   largeProject,
   manyHosts,
   fetch,

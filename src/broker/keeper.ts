@@ -3,6 +3,7 @@ import { closeInheritedOnExec } from "../base/descriptors.ts";
 import { statOf } from "../base/paths.ts";
 import { selfCommand } from "../base/self.ts";
 import { KeeperLock } from "./keeper_lock.ts";
+import { Leadership } from "./leadership.ts";
 import type { Broker } from "./open.ts";
 import { hasPendingWork, reconcile } from "./reconcile.ts";
 
@@ -14,18 +15,24 @@ const SPAWN_PAUSE_MS = 1500;
 /** Reconciles for as long as it has the lock. A failed step is only reported: the store may be back in a moment. */
 async function reconcileWhileHeld(broker: Broker, lock: KeeperLock, lingerMs: number): Promise<void> {
   const lacking = new Map<string, string[]>();
+  const leadership = new Leadership(broker.db, broker.policy.requirePath());
   let busyAt = Date.now();
   while (lock.isHeld && !broker.draining.aborted && Date.now() - busyAt <= lingerMs) {
     const seen = broker.activity.count;
     lock.announce([...lacking.values()].flat());
     try {
-      if (await reconcile(broker, lacking)) busyAt = Date.now();
+      const isLeader = await leadership.holds();
+      if (await (isLeader ? reconcile(broker, lacking) : hasPendingWork(broker))) busyAt = Date.now();
+      // Another replica may have what this one lacks.
+      if (!isLeader) lacking.clear();
+      else if ([...lacking.values()].flat().length) await leadership.resign();
     } catch (error) {
       broker.report("reconcile", error);
       busyAt = Date.now();
     }
     await broker.activity.waitSince(seen, STEP_MS, broker.draining);
   }
+  await leadership.resign();
 }
 
 /** A keeper's whole life, which ends at once if there is another. A resident one, in a server, stays when idle. */

@@ -1,4 +1,5 @@
 import type { Command } from "commander";
+import { format } from "node:util";
 import { sleep } from "../base/async.ts";
 import { utf8 } from "../base/text.ts";
 import { keeperStarter, runKeeper } from "../broker/keeper.ts";
@@ -46,6 +47,8 @@ export async function serveHttp(
   const [hostname, auth] = [bracketed || plain || "127.0.0.1", wantsAuth && !demo];
   checkExposure(hostname, auth);
 
+  // The runtime and libraries also write to stderr, where every line must be JSON.
+  console.warn = console.error = (...parts: unknown[]): void => log("runtime", { message: format(...parts) });
   const drain = new AbortController();
   for (const signal of ["SIGTERM", "SIGINT"] as const) {
     Deno.addSignalListener(signal, () => drain.signal.aborted ? Deno.exit(1) : drain.abort());

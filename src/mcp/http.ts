@@ -7,7 +7,7 @@ import {
 } from "@modelcontextprotocol/server";
 import { Counter, Gauge, Histogram, Registry } from "prom-client";
 import type { Broker } from "../broker/open.ts";
-import { BrokerError, invalidArgument, messageOf, toBrokerError } from "../errors/error.ts";
+import { BrokerError, invalidArgument, messageOf, settled, toBrokerError } from "../errors/error.ts";
 import type { Caller } from "../jobs/context.ts";
 import {
   ANYONE,
@@ -20,7 +20,7 @@ import {
   unauthenticated,
 } from "./http_gate.ts";
 import { RateLimiter } from "./rate_limit.ts";
-import { createServer } from "./server.ts";
+import { createServer, errorResult } from "./server.ts";
 
 export interface HttpOptions {
   hostname: string;
@@ -69,6 +69,11 @@ function createMetrics(): { registry: Registry; requests: Counter; calls: Counte
   };
 }
 
+/** Without the body, which is parsed already, and without the signal, which Deno aborts after every answer. */
+function bodiless({ url, headers }: Request): Request {
+  return new Request(url, { method: "POST", headers });
+}
+
 /** The SDK's own path for 2025-era clients always answers with an event stream. This one answers with JSON. */
 async function serveLegacy(server: Server, request: Request, parsedBody: unknown): Promise<Response> {
   const transport = new WebStandardStreamableHTTPServerTransport({
@@ -77,13 +82,25 @@ async function serveLegacy(server: Server, request: Request, parsedBody: unknown
   });
   await server.connect(transport);
   // Nothing is ever streamed, so a client that accepts only JSON is as good as any.
-  const headers = new Headers(request.headers);
-  headers.set("accept", "application/json, text/event-stream");
+  const lenient = bodiless(request);
+  lenient.headers.set("accept", "application/json, text/event-stream");
   try {
-    return await transport.handleRequest(new Request(request.url, { method: "POST", headers }), { parsedBody });
+    return await transport.handleRequest(lenient, { parsedBody });
   } finally {
     await server.close();
   }
+}
+
+/** While tokens cannot be checked, a tool call is told so in the form that agents read, and nothing else is served. */
+async function refuseUnchecked(request: Request, { code, body }: BrokerError): Promise<Response> {
+  const error = BrokerError.from({
+    ...body,
+    code,
+    message: "The store, which holds the tokens, cannot be used at the moment.",
+  });
+  const { id = null, method } = Object(await readJson(request));
+  if (method !== "tools/call") throw new HttpRefusal(503, error, id);
+  return Response.json({ jsonrpc: "2.0", id, result: { ...errorResult(error), resultType: "complete" } });
 }
 
 /** Gateways route and meter by these. An older client sends none, so they are then taken from the body, if plain. */
@@ -113,7 +130,8 @@ export async function serveOverHttp(options: HttpOptions): Promise<void> {
 
   async function answer(request: Request, url: URL, remote: string, entry: Record<string, unknown>): Promise<Response> {
     checkHostAndOrigin(request, url, options.allowedHosts, exposure);
-    const caller = options.auth ? await authenticate(request, async () => (await broker()).db) : ANYONE;
+    const caller = options.auth ? await settled(authenticate(request, async () => (await broker()).db)) : ANYONE;
+    if (caller instanceof BrokerError) return await refuseUnchecked(request, caller);
     checkRate(limiter, caller?.name ?? remote);
     if (!caller) throw unauthenticated();
     entry.caller = caller.name;
@@ -124,7 +142,7 @@ export async function serveOverHttp(options: HttpOptions): Promise<void> {
     const authInfo: AuthInfo = { token: "", clientId: caller.name, scopes: [caller.scope], extra: { caller } };
     const response = await isLegacyRequest(request, parsedBody)
       ? await serveLegacy(serverFor(caller), request, parsedBody)
-      : await modern.fetch(request, { parsedBody, authInfo });
+      : await modern.fetch(bodiless(request), { parsedBody, authInfo });
     for (const [name, value] of Object.entries(routingOf(request, parsedBody))) {
       response.headers.set(name, value);
       entry[name.toLowerCase().replace("-", "_")] = value.slice(0, 100);

@@ -53,6 +53,8 @@ export const MIGRATIONS: string[] = [`
   CREATE TABLE tokens (
     hash TEXT PRIMARY KEY, name TEXT NOT NULL, scope TEXT NOT NULL, created_at BIGINT NOT NULL, revoked_at BIGINT);
 
+  CREATE TABLE leaders (policy_path TEXT PRIMARY KEY, holder TEXT NOT NULL, until BIGINT NOT NULL);
+
   CREATE TABLE watches (
     conversation TEXT NOT NULL, policy_path TEXT NOT NULL, subject TEXT NOT NULL,
     PRIMARY KEY (conversation, policy_path, subject));

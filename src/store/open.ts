@@ -1,6 +1,7 @@
 import { statfsSync } from "node:fs";
 import { join } from "node:path";
 import { controlHostName } from "../base/state_folder.ts";
+import { invalidArgument } from "../errors/error.ts";
 import type { Db } from "./db.ts";
 import { migrate } from "./migrations.ts";
 import { SqliteDb } from "./sqlite.ts";
@@ -24,12 +25,31 @@ function openSqlite(folder: string): Promise<Db> {
   return SqliteDb.open(join(folder, `store.${own}.sqlite`), { wal: false, otherHosts });
 }
 
-export async function openStore(folder: string): Promise<Db> {
+async function openPostgres(address: string): Promise<Db> {
+  const url = URL.parse(address);
+  if (url && /^postgres(ql)?:$/.test(url.protocol)) return new (await import("./postgres.ts")).PostgresDb(url);
+  // The value is not repeated, because it may hold a password.
+  throw invalidArgument(
+    "GPU_BROKER_STORE is not a postgres:// URL.",
+    "Write postgres://USER:PASSWORD@HOST:PORT/DATABASE, with the password percent-encoded.",
+  );
+}
+
+/** PostgreSQL if `address` names one, else SQLite in `folder`. The folder is made either way. */
+export async function openStore(
+  folder: string,
+  address: string | undefined = Deno.env.get("GPU_BROKER_STORE"),
+): Promise<Db> {
   Deno.mkdirSync(folder, { recursive: true, mode: 0o700 });
   if (Deno.statSync(folder).mode! & 0o077) Deno.chmodSync(folder, 0o700);
-  const db = await openSqlite(folder);
-  await migrate(db);
-  return db;
+  const db = await (address ? openPostgres(address) : openSqlite(folder));
+  try {
+    await migrate(db);
+    return db;
+  } catch (error) {
+    await db.close();
+    throw error;
+  }
 }
 
 /** For errors about something that may be recorded in another machine's store. */
