@@ -16,11 +16,13 @@ export const COMMANDS: Record<string, Record<string, CommandInfo>> = {
     "approve-policy": { summary: "Show what the policy allows, and approve it", example: "approve-policy", load: () => import("./approve_policy.ts") },
     connect: { summary: "Log in to a host that asks for a second factor", example: "connect gpu01", load: () => import("./connect.ts") },
     doctor: { summary: "Check the policy, the clients, the store and every host", example: "doctor", load: () => import("./doctor.ts") },
+    completions: { summary: "Print completions for bash, zsh or fish", example: "completions bash >> ~/.bash_completion", load: () => import("./completions.ts") },
   },
   "Looking:": {
     gpus: { summary: "List the GPUs and who holds them", example: "gpus --hosts gpu01", load: () => import("./gpus.ts") },
     ps: { summary: "List the processes on the GPUs", example: "ps --all", load: () => import("./ps.ts") },
     nodes: { summary: "List the nodes, with their load, price and workloads", example: "nodes", load: () => import("./nodes.ts") },
+    top: { summary: "A live view of GPUs, jobs, the queue and rentals", example: "top", load: () => import("./top.ts") },
     diagnose: { summary: "Name the cause of a failure in a log", example: "diagnose train.log", load: () => import("./diagnose.ts") },
   },
   "Jobs:": {

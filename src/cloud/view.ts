@@ -23,8 +23,6 @@ export interface RentalView {
   error?: ErrorBody;
 }
 
-const STALE_MS = 3000;
-
 export function rentalView(rental: Rental): RentalView {
   const stopped = rental.state === "stopped" ? whyNotReady(rental)!.body : null;
   return {
@@ -44,11 +42,14 @@ export function rentalView(rental: Rental): RentalView {
 }
 
 /** The project's live rentals. The provider is asked first if no keeper has done so lately, as on the morning after. */
-export async function currentRentals(context: CloudContext): Promise<Rental[]> {
+export async function currentRentals(
+  context: CloudContext,
+  { staleMs = 5000 }: { staleMs?: number } = {},
+): Promise<Rental[]> {
   if (!context.policy.path) return [];
   const ref = await context.policy.ref();
   const known = await liveRentals(context.db, ref);
-  const stale = known.filter(({ state, seenAt = 0 }) => state !== "starting" && Date.now() - seenAt > STALE_MS);
+  const stale = known.filter(({ state, seenAt = 0 }) => state !== "starting" && Date.now() - seenAt > staleMs);
   if (stale.length === 0 || !context.provider.keyPrint()) return known;
   await within(reconcileRentals(context, stale).catch(() => {}), Date.now() + 3000);
   return await liveRentals(context.db, ref);

@@ -1,0 +1,60 @@
+/** Writes dist/gpubroker. `--bundle` stops after dist/lib; `--self-extracting` does not try `deno compile`. */
+import { sha256 } from "../src/base/hash.ts";
+import { removeIfExists } from "../src/base/paths.ts";
+import { fromUtf8, joinBytes, utf8 } from "../src/base/text.ts";
+import header from "./self_extracting.sh" with { type: "text" };
+
+const OUTPUT = "dist/gpubroker";
+
+async function run(program: string, ...args: string[]): Promise<Uint8Array> {
+  const { success, stdout, stderr } = await new Deno.Command(program, { args }).output();
+  if (!success) throw new Error(`${args[0]} failed: ${fromUtf8(stderr).trim()}`);
+  return stdout;
+}
+
+/** Split at each lazy import, so that a command loads only its own code. */
+async function bundle(): Promise<void> {
+  removeIfExists("dist/lib");
+  await run(
+    Deno.execPath(),
+    "bundle",
+    "--code-splitting",
+    "--minify",
+    "--external",
+    "pg-native",
+    "--outdir",
+    "dist/lib",
+    "main.ts",
+  );
+}
+
+async function compile(): Promise<boolean> {
+  try {
+    await run(Deno.execPath(), "compile", "-A", "--no-check", "--output", OUTPUT, "main.ts");
+    return true;
+  } catch (error) {
+    if (!/denort|dl\.deno\.land|error sending request/i.test(String(error))) throw error;
+    console.error("Deno's compile runtime cannot be downloaded here, so the build is a self-extracting file instead.");
+    return false;
+  }
+}
+
+async function selfExtracting(): Promise<void> {
+  await bundle();
+  Deno.copyFileSync(Deno.execPath(), "dist/deno");
+  const archive = await run("tar", "-czf", "-", "-C", "dist", "deno", "lib").finally(() =>
+    Deno.removeSync("dist/deno")
+  );
+  const script = header.replaceAll("@HASH@", sha256(archive).slice(0, 16)).replace(
+    "@FIRST_LINE@",
+    `${header.split("\n").length}`,
+  );
+  Deno.writeFileSync(OUTPUT, joinBytes([utf8(script), archive]), { mode: 0o755 });
+}
+
+if (Deno.args.includes("--bundle")) await bundle();
+else {
+  removeIfExists(OUTPUT);
+  if (Deno.args.includes("--self-extracting") || !await compile()) await selfExtracting();
+  console.error(`Wrote ${OUTPUT} (${Math.round(Deno.statSync(OUTPUT).size / 1e6)} MB).`);
+}
