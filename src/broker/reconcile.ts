@@ -1,5 +1,5 @@
-import { keepRentalsMoving } from "../cloud/lifecycle.ts";
-import { LIVE_STATES, selectRentals } from "../cloud/rental.ts";
+import { keepRentalsMoving, lackingFor, rentalsToKeep } from "../cloud/lifecycle.ts";
+import { LIVE_STATES } from "../cloud/rental.ts";
 import { PENDING_STAGES, selectAttempts } from "../jobs/attempt_store.ts";
 import { keepFollowing } from "../jobs/follow.ts";
 import { keepFetching } from "../jobs/outputs.ts";
@@ -10,11 +10,13 @@ import type { Broker } from "./open.ts";
 const QUEUE_EVERY_MS = 1000;
 const DAY_MS = 86_400_000;
 
-export async function hasPendingWork({ db, policy }: Broker): Promise<boolean> {
-  if (!policy.path) return false;
-  const sql = `SELECT 1 WHERE EXISTS (SELECT 1 FROM attempts WHERE ${PENDING_STAGES} AND policy_path = ?)
-                          OR EXISTS (SELECT 1 FROM rentals WHERE ${LIVE_STATES} AND policy_path = ?)`;
-  return (await db.query(sql, [policy.path, policy.path])).length > 0;
+export async function hasPendingWork(broker: Broker): Promise<boolean> {
+  const { path } = broker.policy;
+  if (!path) return false;
+  const sql = `SELECT 'job' AS kind WHERE EXISTS (SELECT 1 FROM attempts WHERE ${PENDING_STAGES} AND policy_path = ?)
+     UNION ALL SELECT 'rental' WHERE EXISTS (SELECT 1 FROM rentals WHERE ${LIVE_STATES})`;
+  const kinds = (await broker.db.query<{ kind: string }>(sql, [path])).map(({ kind }) => kind);
+  return kinds.includes("job") || (kinds.includes("rental") && (await rentalsToKeep(broker, path)).length > 0);
 }
 
 /** Every command and call ends with this, which is what brings a dead keeper back. */
@@ -48,8 +50,14 @@ export async function reconcile(broker: Broker, lacking: Map<string, string[]>):
   const { db, tasks } = broker;
   if (!broker.policy.path) return false;
   const ref = await broker.policy.ref();
-  const active = await selectAttempts(db, "stage IN ('placed', 'fetching') AND policy_path = ?", [ref.policyPath]);
-  keepFollowing(broker, active);
+  // Jobs from another checkout of the project count toward its max_gpus, and that checkout may have no keeper.
+  const ofProject = await selectAttempts(
+    db,
+    "stage IN ('placed', 'fetching') AND (policy_path = ? OR project || '' = ?)",
+    [ref.policyPath, ref.project],
+  );
+  const active = ofProject.filter(({ policyPath }) => policyPath === ref.policyPath);
+  keepFollowing(broker, ofProject);
   keepFetching(broker, active);
 
   const isQueued =
@@ -57,7 +65,7 @@ export async function reconcile(broker: Broker, lacking: Map<string, string[]>):
       .length > 0;
   if (isQueued) {
     const [{ newest }] = await db.query<{ newest: number }>("SELECT MAX(seq) AS newest FROM attempts");
-    const holding = active.filter(({ phase }) => phase.stage === "placed").map(({ seq }) => seq).join();
+    const holding = ofProject.filter(({ phase }) => phase.stage === "placed").map(({ seq }) => seq).join();
     tasks.offer(
       "queue",
       { everyMs: QUEUE_EVERY_MS, reasons: [`${newest} ${holding}`] },
@@ -65,8 +73,8 @@ export async function reconcile(broker: Broker, lacking: Map<string, string[]>):
     );
   } else lacking.delete("queue");
 
-  const rentals = await selectRentals(db, `${LIVE_STATES} AND policy_path = ?`, [ref.policyPath]);
-  lacking.set("rentals", rentals.length && !broker.provider.keyPrint() ? broker.provider.keyVariables : []);
+  const rentals = await rentalsToKeep(broker, ref.policyPath);
+  lacking.set("rentals", rentals.flatMap((rental) => lackingFor(broker, rental)));
   keepRentalsMoving(broker, rentals);
 
   tasks.offer("prune store", { everyMs: DAY_MS / 4 }, () => pruneStore(broker));

@@ -4,7 +4,7 @@ import { formatBytes } from "../base/text.ts";
 import type { Broker } from "../broker/open.ts";
 import { reconcileRentals } from "../cloud/lifecycle.ts";
 import { findRental, isLive, looksLikeRental, lookUpRental, nodeIdOf, type Rental } from "../cloud/rental.ts";
-import { requestRecovery, unfinishedOn } from "../cloud/teardown.ts";
+import { fetchTheRest, requestRecovery, unfinishedOn } from "../cloud/teardown.ts";
 import { type RentalView, rentalView } from "../cloud/view.ts";
 import { BrokerError } from "../errors/error.ts";
 import { type Attempt, placementOf } from "../jobs/attempt.ts";
@@ -72,6 +72,7 @@ const fetchTool = defineTool({
       : await selectAttempts(db, "sweep_id = ? AND latest = 1", [(await findSweep(db, ref, job_id)).id]);
     const jobs = [];
     for (const attempt of attempts) jobs.push(jobBrief(await fetchAttempt(broker, attempt)));
+    if (rental) await fetchTheRest(broker, await findRental(db, ref, job_id));
     const view: Partial<RentalView> = rental ? rentalView(await findRental(db, ref, job_id)) : {};
     return { ...view, jobs: fitting(jobs) };
   },

@@ -36,19 +36,27 @@ export function worstCase(
   return { ...parts, total: sum(Object.values(parts)) };
 }
 
+/** The latest that it can have been running: its timer ends it at the deadline, or once it has been idle for long enough. */
+export function ranUntil(rental: Rental, now: number = Date.now()): number {
+  const { lastRunningAt, wasBusy, heldUntil = 0, idleMs, deadline } = rental;
+  const idleEnd = lastRunningAt && !wasBusy && !rental.error
+    ? Math.max(lastRunningAt, heldUntil) + idleMs + 60_000
+    : Infinity;
+  return Math.max(lastRunningAt ?? 0, Math.min(now, deadline ?? Infinity, idleEnd));
+}
+
 /** By our own clock, and rounded against us: it counts as running from creation until it was seen to stop. */
 export function costUntil(rental: Rental, until: number): number {
   if (rental.isAdopted || rental.instanceId === null) return 0;
-  const ranUntil = Math.min(rental.stoppedAt ?? until, until);
-  const running = ranUntil - rental.createdAt + (rental.recoveredMs ?? 0);
-  return (running * rental.price + (until - ranUntil) * rental.storagePrice) / HOUR_MS;
+  const stoppedAt = Math.min(rental.stoppedAt ?? until, until);
+  const running = stoppedAt - rental.createdAt + (rental.recoveredMs ?? 0);
+  return (running * rental.price + (until - stoppedAt) * rental.storagePrice) / HOUR_MS;
 }
 
 export function spentOn(rental: Rental): number {
   // Until a listing says otherwise, the instance's own timer is taken to have stopped it at its deadline.
-  const isOverdue = rental.deadline !== null && (rental.seenAt ?? 0) < rental.deadline;
   return rental.costUsd ??
-    costUntil({ ...rental, stoppedAt: rental.stoppedAt ?? (isOverdue ? rental.deadline! : undefined) }, Date.now());
+    costUntil({ ...rental, stoppedAt: rental.stoppedAt ?? ranUntil({ ...rental, wasBusy: true }) }, Date.now());
 }
 
 async function totals(db: Queries, project: string): Promise<{ spent: number; committed: number }> {

@@ -1,12 +1,22 @@
 import { BrokerError, toBrokerError } from "../errors/error.ts";
 import { placeholders } from "../store/db.ts";
 import { rentalTarget } from "./access.ts";
-import { checkAffordable, HOUR_MS, usd } from "./budget.ts";
+import { checkAffordable, HOUR_MS, ranUntil, usd } from "./budget.ts";
 import type { Instance } from "./provider.ts";
-import { giveUp, lastUsefulMoment, makeReady, unusable } from "./readiness.ts";
-import { advance, changeRental, type CloudContext, isLive, nodeIdOf, type Rental, selectRentals } from "./rental.ts";
+import { giveUp, lackingForSetup, lastUsefulMoment, makeReady, unusable } from "./readiness.ts";
+import {
+  advance,
+  changeRental,
+  type CloudContext,
+  findRental,
+  isLive,
+  LIVE_STATES,
+  nodeIdOf,
+  type Rental,
+  selectRentals,
+} from "./rental.ts";
 import { RECOVERY_MS } from "./start_script.ts";
-import { settle, unfinishedOn } from "./teardown.ts";
+import { fetchTheRest, lastHeldUntil, settle, unfinishedOn } from "./teardown.ts";
 
 /** A create request that has not shown in a listing by then never arrived. It is longer than the request can take. */
 const CREATE_LIMIT_MS = 120_000;
@@ -14,7 +24,9 @@ const CREATE_LIMIT_MS = 120_000;
 const DEADLINE_SLACK_MS = 15_000;
 
 /** Another account's key lists nothing, and that proves nothing. */
-async function isSameAccount({ provider }: CloudContext, { keyPrint, accountId }: Rental): Promise<boolean> {
+async function isSameAccount({ provider }: CloudContext, { keyPrint, accountId, isForced }: Rental): Promise<boolean> {
+  // Where the account was never known, only a human's word can settle it.
+  if (isForced && accountId === null) return true;
   return keyPrint === provider.keyPrint() || (accountId !== null && accountId === await provider.accountId());
 }
 
@@ -22,7 +34,10 @@ async function isSameAccount({ provider }: CloudContext, { keyPrint, accountId }
 async function onMissing(context: CloudContext, known: Rental): Promise<void> {
   const { db, provider } = context;
   if (!await isSameAccount(context, known)) {
-    return void await advance(db, known, { progress: "this API key is not that of the account that rented it" });
+    return void await advance(db, known, {
+      progress: "this API key is not that of the account that rented it",
+      refusedKey: provider.keyPrint(),
+    });
   }
   const rental = await advance(db, known, { misses: (known.misses ?? 0) + 1 });
   const isYoung = !rental.seenAt && Date.now() - rental.createdAt < CREATE_LIMIT_MS;
@@ -54,13 +69,13 @@ async function checkPrice(context: CloudContext, rental: Rental, price: number |
 }
 
 async function whileReady(context: CloudContext, rental: Rental, instance: Instance): Promise<void> {
-  const { db, provider } = context;
-  const now = Date.now();
-  if (instance.status === "stopped") {
-    await advance(db, rental, { state: "stopped", stoppedAt: Math.min(now, rental.deadline ?? now) });
-  } else if (now > (rental.deadline ?? Infinity) + DEADLINE_SLACK_MS) {
+  const { db, provider, tasks } = context;
+  if (instance.status === "stopped") await advance(db, rental, { state: "stopped" });
+  else if (Date.now() > (rental.deadline ?? Infinity) + DEADLINE_SLACK_MS) {
     if (rental.wasBusy) await provider.stop(instance.id);
     else await advance(db, rental, { state: "destroying" });
+  } else if (rental.heldUntil) {
+    tasks.offer(`rest ${rental.label}`, { everyMs: 15_000 }, () => fetchTheRest(context, rental));
   }
 }
 
@@ -98,7 +113,18 @@ async function onSeen(context: CloudContext, known: Rental, instance: Instance):
     wasBusy,
     ...(hasMoved ? { address: instance.addresses[0] ?? known.address } : {}),
   };
-  let rental = await changeRental(db, known, () => seen);
+  const heldUntil = await lastHeldUntil(db, known);
+  let rental = await changeRental(db, known, (current) => ({
+    ...seen,
+    heldUntil,
+    // This key has just shown that it belongs to the right account.
+    keyPrint: provider.keyPrint(),
+    refusedKey: undefined,
+    ...(instance.status === "running" ? { lastRunningAt: Date.now() } : {}),
+    ...(instance.status === "stopped" && current.state !== "starting"
+      ? { stoppedAt: current.stoppedAt ?? ranUntil({ ...current, wasBusy, heldUntil }) }
+      : {}),
+  }));
   if (rental.state === "starting") rental = await checkPrice(context, rental, instance.price);
   if (rental.state === "starting" && Date.now() > lastUsefulMoment(rental)) {
     rental = await giveUp(
@@ -111,7 +137,8 @@ async function onSeen(context: CloudContext, known: Rental, instance: Instance):
     tasks.offer(`ready ${rental.label}`, { everyMs: 500 }, () => makeReady(context, rental, instance));
   } else if (rental.state === "ready") await whileReady(context, rental, instance);
   else if (rental.state === "stopped") await whileStopped(context, rental, instance);
-  else if (rental.state === "destroying") {
+  rental = await findRental(db, null, rental.label);
+  if (rental.state === "destroying") {
     await provider.destroy(instance.id);
     if (!await provider.exists(instance.id)) await settle(context, rental);
   }
@@ -139,8 +166,13 @@ async function reopenStrays(context: CloudContext, instances: Instance[]): Promi
 
 /** One listing, and the next step for each of these rentals. Returns the listing. */
 export async function reconcileRentals(context: CloudContext, rentals: Rental[]): Promise<Instance[]> {
-  const noteTrouble = (rental: Rental, error: unknown): Promise<Rental> =>
-    advance(context.db, rental, { progress: toBrokerError(error).message });
+  const noteTrouble = (rental: Rental, error: unknown): Promise<Rental> => {
+    const { code, message } = toBrokerError(error);
+    return advance(context.db, rental, {
+      progress: message,
+      ...(code === "PROVIDER_AUTH_FAILED" ? { refusedKey: context.provider.keyPrint() } : {}),
+    });
+  };
   const instances = await context.provider.list().catch(async (error) => {
     for (const rental of rentals) await noteTrouble(rental, error);
     throw error;
@@ -155,6 +187,23 @@ export async function reconcileRentals(context: CloudContext, rentals: Rental[])
   }));
   await reopenStrays(context, instances);
   return instances;
+}
+
+/** A project's own live rentals, and any other in the store that is due to end, since its project may never run again. */
+export async function rentalsToKeep({ db, provider }: CloudContext, policyPath: string): Promise<Rental[]> {
+  const endsAt = ({ state, stoppedAt, keepStoppedMs, deadline, isAdopted }: Rental): number =>
+    state === "destroying" ? 0 : isAdopted ? Infinity : state === "stopped" ? stoppedAt! + keepStoppedMs : deadline!;
+  const isOursToEnd = (rental: Rental): boolean =>
+    endsAt(rental) < Date.now() && rental.keyPrint === provider.keyPrint();
+  return (await selectRentals(db, LIVE_STATES)).filter((rental) =>
+    rental.policyPath === policyPath || isOursToEnd(rental)
+  );
+}
+
+/** The variables that another process would have to bring for this rental to move on. */
+export function lackingFor({ provider }: CloudContext, rental: Rental): string[] {
+  const key = provider.keyPrint();
+  return [...(!key || key === rental.refusedKey ? provider.keyVariables : []), ...lackingForSetup(rental)];
 }
 
 /** Keeps these rentals moving in the background, for as long as it is called. */

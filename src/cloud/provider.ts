@@ -88,3 +88,8 @@ export interface Provider {
   /** What has been billed for it so far, if the provider tells. */
   charged(id: string, since: number): Promise<number | null>;
 }
+
+/** A GPU's name without what differs from one spelling to another. */
+export function plainGpuName(name: string): string {
+  return name.toLowerCase().replace(/nvidia|geforce|[^a-z0-9]/g, "");
+}

@@ -89,6 +89,10 @@ async function armedTimer(rental: Rental, node: Node): Promise<{ python: string 
     : unusable(message);
 }
 
+export function lackingForSetup({ state, setup }: Rental): string[] {
+  return state === "starting" ? setup?.forwarded.filter((name) => !Deno.env.has(name)) ?? [] : [];
+}
+
 async function runSetup(
   context: CloudContext,
   rental: Rental,
@@ -146,6 +150,8 @@ export async function makeReady(context: CloudContext, known: Rental, instance: 
     if (gpus.filter(({ fault }) => !fault).length < rental.gpuCount) {
       throw unusable(`The instance has fewer than ${rental.gpuCount} working GPUs.`);
     }
+    const lacks = lackingForSetup(rental);
+    if (lacks.length) return void await advance(db, rental, { progress: `a broker that has ${lacks.join(", ")}` });
     if (rental.setup) {
       await runSetup(context, await advance(db, rental, { progress: "running the policy's setup" }), rental.setup);
     }

@@ -9,7 +9,8 @@ import { otherStoresNote } from "../store/open.ts";
 import { bindKey, earlierResult, releaseKey, type RequestKey } from "../store/request_keys.ts";
 import { rentalKeys } from "./access.ts";
 import { checkAffordable, HOUR_MS, usd, type WorstCase, worstCase } from "./budget.ts";
-import type { Offer } from "./provider.ts";
+import { policyEnvironment } from "../jobs/environment.ts";
+import { type Offer, plainGpuName } from "./provider.ts";
 import {
   changeRental,
   type CloudContext,
@@ -81,6 +82,19 @@ export async function quoteFor({ provider, db }: CloudContext, policy: Policy, i
     const message = `The offer ${input.offer_id} is gone, or does not have ${diskGb} GB of disk for ${hours} hours.`;
     throw new BrokerError("OFFER_UNAVAILABLE", message, { hint: "Search again, and rent another offer." });
   }
+  // The policy's names are parts of nvidia-smi's, which the provider spells more briefly.
+  const [names, model] = [policy.settings.allowed_gpu_names, plainGpuName(offer.model)];
+  if (
+    names.length &&
+    !names.map(plainGpuName).some((name) =>
+      model.includes(name) || name.includes(plainGpuName(offer.model.replace(/ (SXM\d?|PCIE|NVL)$/, "")))
+    )
+  ) {
+    throw policyDenied(
+      `Jobs could not use a ${offer.model}: it is not in allowed_gpu_names.`,
+      tomlLine("allowed_gpu_names", [...names, offer.model]),
+    );
+  }
   if (offer.price > cloud.max_price_per_hour) {
     const message = `${usd(offer.price)} an hour is more than max_price_per_hour = ${cloud.max_price_per_hour}.`;
     throw policyDenied(message, inCloud("max_price_per_hour", Math.ceil(offer.price * 100) / 100));
@@ -148,7 +162,13 @@ export async function rent(
   if (earlier) return (await lookUpRental(db, earlier))!;
   const quoted = await quoteFor(context, policy, input);
   const { offer, cloud, hours, image, diskGb, worst } = quoted;
-  const setup = cloud.setup ? { argv: cloud.setup, snapshotId: (await context.snapshots.take(policy, [])).id } : null;
+  const setup = cloud.setup
+    ? {
+      argv: cloud.setup,
+      snapshotId: (await context.snapshots.take(policy, [])).id,
+      forwarded: policyEnvironment(policy.settings).present,
+    }
+    : null;
   const keys = await rentalKeys(db, context.stateFolder);
   const base = await newRental(context, policy, owner);
   const { model, gpuCount, vramGb, price, storagePrice } = offer;

@@ -36,7 +36,7 @@ export interface Rental extends ProjectRef {
   deadline: number | null;
   idleMs: number;
   keepStoppedMs: number;
-  setup: { argv: string[]; snapshotId: string } | null;
+  setup: { argv: string[]; snapshotId: string; forwarded: string[] } | null;
   python: string | null;
   keyPrint: string | null;
   accountId: string | null;
@@ -48,6 +48,10 @@ export interface Rental extends ProjectRef {
   /** When a listing last had it, and whether it then had work that was not home. */
   seenAt?: number;
   wasBusy?: boolean;
+  lastRunningAt?: number;
+  heldUntil?: number;
+  /** The print of a key that the provider would not take for it. */
+  refusedKey?: string | null;
   /** Listings in a row that did not have it. */
   misses?: number;
   stoppedAt?: number;

@@ -10,7 +10,7 @@ import { fetchedRoots, workspaceKey } from "../nodes/stage.ts";
 import { fetchOutputs } from "../nodes/sync/fetch.ts";
 import type { Queries } from "../store/db.ts";
 import { rentalTarget } from "./access.ts";
-import { checkAffordable, costUntil, HOUR_MS, spentOn } from "./budget.ts";
+import { checkAffordable, costUntil, HOUR_MS, ranUntil, spentOn } from "./budget.ts";
 import { advance, changeRental, type CloudContext, isLive, nodeIdOf, type Rental } from "./rental.ts";
 import { RECOVERY_MS } from "./start_script.ts";
 
@@ -20,7 +20,7 @@ export function unfinishedOn(db: Queries, rental: Rental): Promise<Attempt[]> {
 }
 
 /** Brings home what no job answers for, such as files that inference workloads wrote. */
-async function fetchTheRest(context: CloudContext, rental: Rental): Promise<void> {
+export async function fetchTheRest(context: CloudContext, rental: Rental): Promise<void> {
   const policy = await context.policy.approved();
   if (rental.state !== "ready" || policy?.path !== rental.policyPath) return;
   const [node, project] = [context.fleet.node(rentalTarget(rental, context.access)), dirname(rental.policyPath)];
@@ -70,13 +70,13 @@ export async function requestDestroy(
   });
 }
 
-/** When it went, at the latest: an idle instance with nothing to fetch ends itself after the idle time. */
-function goneBy(rental: Rental): number {
-  if (rental.state === "destroying" || rental.state === "stopped") return Date.now();
-  const idleEnd = rental.state === "ready" && !rental.wasBusy
-    ? (rental.seenAt ?? Infinity) + rental.idleMs + 60_000
-    : Infinity;
-  return Math.min(Date.now(), rental.deadline ?? Infinity, idleEnd);
+/** Until when reservations have kept it from being idle. */
+export async function lastHeldUntil(db: Queries, rental: Rental): Promise<number | undefined> {
+  const [{ latest }] = await db.query<{ latest: number | null }>(
+    "SELECT MAX(expires_at) AS latest FROM holds WHERE node = ?",
+    [nodeIdOf(rental)],
+  );
+  return Math.max(latest ?? 0, rental.heldUntil ?? 0) || undefined;
 }
 
 /** Only for an instance that is proven gone. The ledger then holds its cost in place of its commitment. */
@@ -85,7 +85,13 @@ export async function settle(context: CloudContext, rental: Rental): Promise<Ren
   const billed = rental.instanceId && !rental.isAdopted
     ? await provider.charged(rental.instanceId, rental.createdAt)
     : null;
-  for (const attempt of await unfinishedOn(db, rental)) {
+  const unfinished = await unfinishedOn(db, rental);
+  const used = {
+    ...rental,
+    wasBusy: rental.wasBusy || unfinished.length > 0,
+    heldUntil: await lastHeldUntil(db, rental),
+  };
+  for (const attempt of unfinished) {
     await writeOff(context, attempt, `${nodeIdOf(rental)} was destroyed before the job's outputs came home.`);
   }
   const vanished = new BrokerError(
@@ -95,7 +101,7 @@ export async function settle(context: CloudContext, rental: Rental): Promise<Ren
   );
   const error = rental.error ?? (rental.state === "starting" ? vanished.body : undefined);
   // Charges can lag, and only they include bandwidth, so the larger figure counts.
-  const costUsd = Math.max(costUntil(rental, goneBy(rental)), billed ?? 0);
+  const costUsd = Math.max(costUntil(rental, rental.stoppedAt ? Date.now() : ranUntil(used)), billed ?? 0);
   return await advance(db, rental, {
     state: error ? "failed" : "destroyed",
     costUsd,

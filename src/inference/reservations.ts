@@ -35,11 +35,7 @@ async function bestOffer(
   context: JobContext,
   { policy, node, gpuCount }: ReserveRequest,
 ): Promise<[Offer & { refusal?: undefined }, number]> {
-  const taken = await spokenFor(context, {
-    project: policy.project,
-    policyPath: policy.path,
-    seq: Number.MAX_SAFE_INTEGER,
-  });
+  const taken = await spokenFor(context, { policyPath: policy.path, seq: Number.MAX_SAFE_INTEGER });
   const demands = Object.values(policy.settings.workloads).map(({ min_vram_gb }) => min_vram_gb ?? 0);
   const look = new Look(policy.settings);
   let refusal: BrokerError | undefined;

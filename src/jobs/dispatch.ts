@@ -4,7 +4,7 @@ import { findTarget } from "../nodes/target.ts";
 import type { Policy } from "../policy/parse.ts";
 import { pastMaxParallel, pastMaxSubmitted } from "./admission.ts";
 import { type Attempt, neverRan, waiting } from "./attempt.ts";
-import { changePhase, OF_PROJECT } from "./attempt_store.ts";
+import { changePhase } from "./attempt_store.ts";
 import { withClaim } from "./claim.ts";
 import type { JobContext } from "./context.ts";
 import { policyEnvironment } from "./environment.ts";
@@ -43,11 +43,11 @@ const MAX_ROUNDS = 8;
 /** First come, first served: the GPUs that earlier jobs are waiting for. */
 export async function spokenFor(
   context: JobContext,
-  { project, policyPath, seq }: Pick<Attempt, "project" | "policyPath" | "seq">,
+  { policyPath, seq }: Pick<Attempt, "policyPath" | "seq">,
 ): Promise<Set<string>> {
   const rows = await context.db.query<{ phase: string }>(
-    `SELECT phase FROM attempts WHERE in_line = 1 AND seq < ? AND ${OF_PROJECT} ORDER BY seq LIMIT 200`,
-    [seq, project, policyPath],
+    `SELECT phase FROM attempts WHERE in_line = 1 AND seq < ? AND policy_path = ? ORDER BY seq LIMIT 200`,
+    [seq, policyPath],
   );
   return new Set(rows.flatMap(({ phase }) => JSON.parse(phase).wants));
 }
@@ -77,12 +77,16 @@ async function tryNodes(
   const look = options.look ?? new Look(policy.settings);
   const refusals: BrokerError[] = [];
   const wants: string[] = [];
+  const patience = {
+    ms: request.queue && !options.isClaimed ? QUEUE_PATIENCE_MS : Infinity,
+    wants: attempt.phase.stage === "waiting" ? attempt.phase.wants.filter((uuid) => uuid !== "*") : [],
+  };
   for await (
     const offer of look.offers(
       nodes,
       request,
       taken,
-      request.queue && !options.isClaimed ? QUEUE_PATIENCE_MS : Infinity,
+      patience,
     )
   ) {
     const refusal = offer.refusal ?? await pastMaxSubmitted(context.db, offer.node.target);
@@ -99,7 +103,7 @@ async function tryNodes(
     refusals.push(result);
   }
   const isFinal = refusals.length > 0 && refusals.every(({ code }) => OF_THE_JOB.includes(code));
-  return { error: combinedRefusal(refusals), isFinal, wants };
+  return { error: combinedRefusal(refusals), isFinal, wants: [...new Set(wants)] };
 }
 
 /** Starts a waiting attempt if it can. Null means that it is no longer this caller's to start. */

@@ -3,9 +3,18 @@ import { newId } from "../base/ids.ts";
 import { quote } from "../base/text.ts";
 import { BrokerError, invalidArgument } from "../errors/error.ts";
 import type { Policy } from "../policy/parse.ts";
+import type { Queries } from "../store/db.ts";
 import { bindKey, earlierResult, releaseKey, type RequestKey } from "../store/request_keys.ts";
 import { type Attempt, waiting } from "./attempt.ts";
-import { getAttempt, insertAttempts, latestAttempt, type NewAttempt, withdrawAttempt } from "./attempt_store.ts";
+import {
+  getAttempt,
+  insertAttempts,
+  latestAttempt,
+  type NewAttempt,
+  PENDING_STAGES,
+  selectAttempts,
+  withdrawAttempt,
+} from "./attempt_store.ts";
 import { type Cadence, cadenceFor, restarted, type Role } from "./cadence.ts";
 import { CLAIM_MS, holdingClaim, newClaimToken } from "./claim.ts";
 import type { JobContext } from "./context.ts";
@@ -19,6 +28,7 @@ import {
   type JobRequest,
   logOfAttempt,
   namedLog,
+  ownLog,
   prepareRequest,
 } from "./request.ts";
 
@@ -91,6 +101,14 @@ export function newAttempt(
   };
 }
 
+/** A log that another job has been promised may not exist yet. */
+async function withUnsharedLog(tx: Queries, { request, jobId, policyPath }: NewAttempt): Promise<JobRequest> {
+  const log = ownLog(request.log, jobId);
+  if (log === request.log) return request;
+  const pending = await selectAttempts(tx, `${PENDING_STAGES} AND sweep_id IS NULL AND policy_path = ?`, [policyPath]);
+  return pending.some((other) => other.request.log === request.log) ? { ...request, log } : request;
+}
+
 /** Every launch is a queued job that is tried at once. Null if another call with the same key got in first. */
 async function submit(
   context: JobContext,
@@ -102,7 +120,11 @@ async function submit(
   const attempt = await db.transaction(async (tx) => {
     if (await bindKey(tx, key, fresh.jobId) !== fresh.jobId) return null;
     if (fresh.number > 1 && (await latestAttempt(tx, fresh.jobId))?.number !== fresh.number - 1) return null;
-    await insertAttempts(tx, [{ ...fresh, claimedUntil: Date.now() + CLAIM_MS }], token);
+    await insertAttempts(tx, [{
+      ...fresh,
+      request: await withUnsharedLog(tx, fresh),
+      claimedUntil: Date.now() + CLAIM_MS,
+    }], token);
     return await getAttempt(tx, fresh.id);
   });
   if (!attempt) return null;

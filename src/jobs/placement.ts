@@ -2,7 +2,6 @@ import { asTheyArrive, TIMED_OUT, within } from "../base/async.ts";
 import { Memo } from "../base/collections.ts";
 import { plural } from "../base/text.ts";
 import { BrokerError, invalidArgument, policyDenied, settled } from "../errors/error.ts";
-import { unreachable } from "../nodes/channel/channel.ts";
 import { connectionKey, type Node } from "../nodes/fleet.ts";
 import { type GpuStatus, type NodeSurvey, nominalGb, surveyNode, visibleAs } from "../nodes/gpus/availability.ts";
 import type { RunSpec } from "../nodes/runner.ts";
@@ -119,13 +118,21 @@ export class Look {
   }
 
   /** Plain hosts first, then rentals, then Slurm. Among equals the quickest to answer comes first, so a dead host holds up nobody. */
-  async *offers(nodes: Node[], needs: Needs, spokenFor: Set<string>, patienceMs: number): AsyncGenerator<Offer> {
+  async *offers(
+    nodes: Node[],
+    needs: Needs,
+    spokenFor: Set<string>,
+    patience: { ms: number; wants: string[] },
+  ): AsyncGenerator<Offer> {
     for (const kinds of [["local", "ssh", "demo"], ["rental"], ["slurm"]]) {
       const tier = nodes.filter(({ target }) => kinds.includes(target.kind));
-      const deadline = Date.now() + patienceMs;
+      const deadline = Date.now() + patience.ms;
       yield* asTheyArrive(tier.map(async (node): Promise<Offer> => {
         const offer = await within(this.offer(node, needs, spokenFor), deadline);
-        return offer === TIMED_OUT ? { node, refusal: unreachable(node.id, "no answer yet"), suitable: [] } : offer;
+        // A slow answer must not cost the job its place in line.
+        return offer === TIMED_OUT
+          ? { node, refusal: noFreeGpu(`${node.id} is still being asked.`), suitable: patience.wants }
+          : offer;
       }));
     }
   }

@@ -42,6 +42,7 @@ export interface JobRequest {
   role: Role;
   snapshotId: string;
   codeHash: string;
+  preparedAt: number;
   log: Place;
   outputDir: Place;
   access: Access;
@@ -156,7 +157,7 @@ export async function prepareRequest(context: JobContext, policy: Policy, input:
   };
   checkAllowed(policy, request);
   const { id, codeHash } = await context.snapshots.take(policy, [request.entry.file]);
-  return { ...request, snapshotId: id, codeHash };
+  return { ...request, snapshotId: id, codeHash, preparedAt: Date.now() };
 }
 
 /** The input that would ask for the same job again. */
@@ -185,7 +186,12 @@ export function namedLog(policy: Policy, written: string, jobId: string): Place 
   checkUnder(policy, "output_roots", place);
   if (!place.endsWith(".log")) throw invalidArgument("output_file must end in .log.", "Rename it, or leave it out.");
   const isTaken = !isInside(place) || statOf(join(policy.root, place), { follow: false });
-  return isTaken ? place.replace(/log$/, `${jobId.split("-").at(-1)}.log`) : place;
+  return isTaken ? ownLog(place, jobId) : place;
+}
+
+export function ownLog(log: Place, jobId: string): Place {
+  const token = jobId.split("-").at(-1)!;
+  return log.includes(token) ? log : log.replace(/log$/, `${token}.log`);
 }
 
 export function logOfAttempt(log: Place, number: number): Place {

@@ -41,7 +41,8 @@ async function prepare(
       policy,
       snapshotId,
       inputs,
-      uploadKey: attempt.sweepId && `${attempt.sweepId} ${snapshotId}`,
+      // Offered again after a retry, and each day, which keeps the host from pruning it.
+      uploadKey: attempt.sweepId && `${attempt.sweepId} ${attempt.request.preparedAt} ${new Date().getUTCDate()}`,
       onProgress: (what, done, total) =>
         progress = `upload of ${what} to ${node.id}: ${formatBytes(done)} of ${formatBytes(total)}`,
     });

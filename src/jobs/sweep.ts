@@ -107,7 +107,11 @@ export async function retrySweep(
   const [sample] = await selectAttempts(db, "sweep_id = ? AND latest = 1 LIMIT 1", [id]);
   const prepared = await prepareRequest(context, policy, retryInput(sample, host));
   await db.transaction(async (tx) => {
-    const heldBack = await commonFailure(tx, id) ? await selectAttempts(tx, NOT_STARTED, [id]) : [];
+    const heldBack = await selectAttempts(
+      tx,
+      await commonFailure(tx, id) ? NOT_STARTED : "sweep_id = ? AND stage = 'paused'",
+      [id],
+    );
     for (const { id: attemptId, request } of heldBack) {
       const values = [
         JSON.stringify({ ...request, ...prepared }),

@@ -41,12 +41,14 @@ const PLAIN_NAME = /^[\w./-]{1,100}$/;
 function createMetrics(): { registry: Registry; requests: Counter; calls: Counter; seconds: Histogram } {
   const registry = new Registry();
   const registers = [registry];
-  const memory = new Gauge({
+  new Gauge({
     name: "process_resident_memory_bytes",
     help: "Resident memory",
     registers,
-    collect: () => memory.set(Deno.memoryUsage().rss),
-  }) as Gauge;
+    collect(): void {
+      this.set(Deno.memoryUsage().rss);
+    },
+  });
   return {
     registry,
     requests: new Counter({

@@ -44,6 +44,7 @@ SLOW: dict[str, Op] = {
     "note_synced": workspace.note_synced,
     "offer_files": workspace.offer_files,
     "receive_file": workspace.receive_file,
+    "receive_link": workspace.receive_link,
     "prune": prune.prune,
     "slurm_start": slurm.start,
     "slurm_inspect": slurm.inspect,

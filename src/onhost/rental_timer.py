@@ -1,4 +1,4 @@
-"""Ends a rented instance from within, with no broker alive. It travels in the provider's 4,000-character start script."""
+"""Ends a rented instance from within, with no broker alive. It must fit, packed, in a 4,000-character script."""
 
 from __future__ import annotations
 
@@ -41,10 +41,11 @@ def main(url: str, deadline: float, idle: float, lead: float, recovery: float) -
     os.makedirs(STATE, 0o700, True)
     began = time.time()
     # A start after the end is for fetching, and lasts for a short window.
-    is_recovery = os.path.exists(f"{STATE}/closing")
+    is_recovery = os.path.exists(f"{STATE}/closing") or (os.path.exists(f"{STATE}/timer") and began > deadline - lead)
     if is_recovery:
         deadline, idle, lead = began + recovery, recovery, 0
-    has_key, warned = False, set()
+    has_key = False
+    warned: set[str] = set()
     while time.time() < deadline:
         with suppress(OSError):
             has_key = has_key or api(url, "GET")
@@ -57,7 +58,7 @@ def main(url: str, deadline: float, idle: float, lead: float, recovery: float) -
                     for name, value in ("grace", lead * 0.6), ("deadline", time.time()):
                         os.symlink(str(value), f"{run}/.{name}")
                         os.rename(f"{run}/.{name}", f"{run}/{name}")
-            elif not is_recovery and time.time() > last_use(began + 600) + idle:
+            elif not is_recovery and time.time() > max(began, last_use(began + 600)) + idle:
                 put("closing")
                 time.sleep(1)  # For a launch that began just before.
                 if time.time() > last_use(began) + idle:

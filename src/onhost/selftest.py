@@ -6,7 +6,7 @@ import platform
 from typing import Optional
 
 
-def cuda_status() -> Optional[int]:  # noqa: UP007, UP045
+def cuda_status() -> Optional[int]:
     try:
         return int(ctypes.CDLL("libcuda.so.1").cuInit(0))
     except OSError:

@@ -14,7 +14,7 @@ from .launch import with_helper
 from .rundir import Run, ending
 from .runs import request_stop
 from .slurm_commands import sbatch, slurm, squeue
-from .slurm_runs import claimant, forestall, successor, successor_id
+from .slurm_runs import claim, claimant, forestall, successor, successor_id
 from .wire import Call, Json, Refusal, describe
 
 WAITING = ("PENDING", "REQUEUED", "REQUEUE_HOLD", "REQUEUE_FED", "SPECIAL_EXIT", "RESV_DEL_HOLD")
@@ -79,7 +79,7 @@ def _conclude(host: Host, run: Run, outcome: Json | None, slurm_state: str | Non
 
 def _has_waited_for_outcome(run: Run, slurm_state: str | None) -> bool:
     write_once(run.path("left_queue"), b"")
-    expects_one = slurm_state in (None, "COMPLETED", "FAILED") and os.path.exists(run.path("claim"))
+    expects_one = slurm_state in (None, "COMPLETED", "FAILED") and claimant(run) is not None
     return not expects_one or time.time() - os.stat(run.path("left_queue")).st_mtime > NFS_DELAY_SEC
 
 
@@ -104,6 +104,9 @@ def state_of(host: Host, run: Run, max_age: float) -> Json:
     if slurm_id is None:
         return {"id": run.id, "state": "unknown", "has_processes": False}
     if state is None or state in ENDED:
+        # A job that squeue merely fails to show must not run after it was called over.
+        if not os.path.exists(run.path("claim")) and not claim(run, None):
+            return state_of(host, run, 0)
         outcome = run.outcome()
         if outcome or _has_waited_for_outcome(run, state):
             return _conclude(host, run, outcome, state)

@@ -87,7 +87,7 @@ def squeue(host: Host, not_before: float) -> Json:
         return cached
     began = time.time()
     printed = slurm(
-        ["squeue", "--noheader", "--states=all", f"--user={user_name(os.getuid())}", "--format=%i|%T|%j|%r"]
+        ["squeue", "--noheader", "--all", "--states=all", f"--user={user_name(os.getuid())}", "--format=%i|%T|%j|%r"]
     )
     rows = [line.split("|", 3) for line in printed.splitlines() if f"|{NAME_PREFIX}" in line]
     jobs = {id_: {"state": state, "run_id": name[len(NAME_PREFIX) :], "reason": why} for id_, state, name, why in rows}

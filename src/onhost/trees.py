@@ -1,4 +1,7 @@
-"""Code snapshots: files kept by content hash, and read-only trees of hard links to them."""
+"""Code snapshots: files kept by content hash, and trees of hard links to them.
+
+The guard keeps jobs from writing there. A read-only mode would also spread to every copy that a job makes.
+"""
 
 from __future__ import annotations
 
@@ -25,7 +28,7 @@ def missing_blobs(host: Host, call: Call) -> list[str]:
     missing = []
     for digest in call.args["hashes"]:
         try:
-            os.chmod(host.path("blobs", digest), 0o444)  # Renews the ctime, which keeps pruning away.
+            os.chmod(host.path("blobs", digest), 0o644)  # Renews the ctime, which keeps pruning away.
         except FileNotFoundError:
             missing.append(digest)
     return missing
@@ -37,7 +40,7 @@ def put_blobs(host: Host, call: Call) -> None:
     for size in call.args["sizes"]:
         data = call.body[offset : offset + size]
         offset += size
-        write_atomic(host.path("blobs", hashlib.sha256(data).hexdigest()), data, 0o444)
+        write_atomic(host.path("blobs", hashlib.sha256(data).hexdigest()), data, 0o644)
 
 
 def _place(blob: str, path: str, executable: bool) -> None:
@@ -48,7 +51,7 @@ def _place(blob: str, path: str, executable: bool) -> None:
         except OSError:
             pass  # No hard links on this file system, or too many to one file.
     shutil.copyfile(blob, path)
-    os.chmod(path, 0o555 if executable else 0o444)
+    os.chmod(path, 0o755 if executable else 0o644)
 
 
 def build_tree(host: Host, call: Call) -> None:

@@ -16,7 +16,7 @@ from contextlib import suppress
 from typing import BinaryIO
 
 from . import procs
-from .files import below, encode, is_within, names_in, read_text, remove, size_of
+from .files import below, draft_name, encode, is_within, names_in, read_text, remove, size_of
 from .host import Host
 from .rundir import Run
 from .wire import Call, Json, Refusal, write_all
@@ -86,6 +86,13 @@ def _open_for_writing(folder: str) -> set[str]:
     return paths
 
 
+def _link_target(path: str) -> str:
+    """A job reaches its roots through its snapshot, so an absolute target may well lead through that."""
+    target = os.readlink(path)
+    folder, name = os.path.split(target)
+    return os.path.join(os.path.realpath(folder), name) if os.path.isabs(target) else target
+
+
 def active_runs(host: Host, key: str) -> list[Json]:
     runs = (Run(host, run_id) for run_id in names_in(host.path("active")))
     return [spec for run in runs if (spec := run.spec()).get("workspace") == key and not run.outcome()]
@@ -110,7 +117,7 @@ def list_changes(host: Host, call: Call) -> Json:
             "stamp": stamp_of(info),
             "changed_at": info.st_ctime,
             "executable": bool(info.st_mode & stat.S_IXUSR),
-            "link": os.readlink(workspace.path(relative)) if stat.S_ISLNK(info.st_mode) else None,
+            "link": _link_target(workspace.path(relative)) if stat.S_ISLNK(info.st_mode) else None,
             "open": os.path.join(os.path.realpath(workspace.files), relative) in being_written,
             "synced": synced.get(relative),
         }
@@ -183,7 +190,7 @@ def offer_files(host: Host, call: Call) -> list[Json]:
 def receive_file(host: Host, call: Call) -> bool:
     """Stores one chunk; the last one carries the hash. False if the whole did not match, and was dropped."""
     workspace, upload = Workspace(host, call.args["workspace"]), call.args
-    partial, path = _partial(workspace, upload), workspace.path(upload["path"])
+    partial = _partial(workspace, upload)
     os.makedirs(workspace.partials, exist_ok=True)
     if size_of(partial) < upload["offset"]:
         return False
@@ -200,6 +207,19 @@ def receive_file(host: Host, call: Call) -> bool:
         file.truncate()
         file.seek(0)
         matches = _hash_part(file, upload["offset"] + len(call.body), call).hexdigest() == upload["hash"]
+    return _put_in_place(workspace, upload, partial, matches)
+
+
+def receive_link(host: Host, call: Call) -> bool:
+    workspace, upload = Workspace(host, call.args["workspace"]), call.args
+    partial = draft_name(_partial(workspace, upload))
+    os.makedirs(workspace.partials, exist_ok=True)
+    os.symlink(upload["link"], partial)
+    return _put_in_place(workspace, upload, partial, True)
+
+
+def _put_in_place(workspace: Workspace, upload: Json, partial: str, matches: bool) -> bool:
+    path = workspace.path(upload["path"])
     if not matches or workspace.stamp(upload["path"]) != upload["replaces"]:
         remove(partial)
         return False

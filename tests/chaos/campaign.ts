@@ -96,7 +96,7 @@ class Campaign {
       broker: / serve --stdio$/,
       keeper: / keeper$/,
       "helper or supervisor": /gpubroker-helper$/,
-      connection: /^ssh /,
+      connection: /^\S*ssh /,
     };
     const kind = this.#pick([
       ...Object.keys(victims),

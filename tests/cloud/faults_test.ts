@@ -1,4 +1,6 @@
 import assert from "node:assert/strict";
+import { ranUntil } from "../../src/cloud/budget.ts";
+import type { Rental } from "../../src/cloud/rental.ts";
 import { test } from "../rig/needs.ts";
 import { type Any, kill, read, until } from "../rig/util.ts";
 import { ACCOUNT_KEY, CLOUD, type Fault, type Quirks, reply, VastDouble } from "../rig/vast_double.ts";
@@ -151,3 +153,42 @@ test("kill -9 of every broker after each step loses no instance and no result", 
   vast.quirks = { port: vast.created[0].host.port };
   assert.equal((await world.json(["rent", "100", "--yes", "--wait-sec", "40"])).state, "ready");
 });
+
+test("a keeper with a refused key yields to a command that has a good one, and a disallowed GPU is not rented", [
+  "sshd",
+  "root",
+], async () => {
+  const [world, vast] = await cloudWorld();
+  await using _ = world;
+  await world.approve({ allowed_gpu_names: ["NVIDIA GeForce RTX 3090", "A5000"] });
+  assert.equal((await world.json(["rent", "101", "--yes"], { code: 1 })).code, "POLICY_DENIED");
+  await world.json(["rent", "100", "--yes"]);
+  await world.killBrokers();
+  const stale = await world.agent({ env: { VAST_API_KEY: "revoked" } });
+  const isRefused = async () =>
+    /auth_error/.test((await stale.call("wait_for_jobs", { job_ids: ["7001"], wait_sec: 0 })).rentals[0].waiting_for);
+  await until("the keeper says so", isRefused);
+  await stale.client.close();
+  assert.deepEqual([(await world.json(["wait", "7001"])).rentals[0].state, vast.created.length], ["ready", 1]);
+});
+
+const HOUR = 3_600_000;
+const endings: [string, Partial<Rental>, hours: number][] = [
+  ["one that was busy ran to its deadline, not until someone looked", { wasBusy: true }, 6],
+  ["an idle one ran for its idle time", {}, 1.5],
+  ["a reservation kept it from being idle", { heldUntil: 4 * HOUR }, 4.5],
+  ["one whose timer failed ran until it was last seen running", { lastRunningAt: 16 * HOUR }, 16],
+];
+for (const [name, fields, hours] of endings) {
+  Deno.test(`the ledger: ${name}`, () => {
+    const rental = {
+      state: "destroying",
+      createdAt: 0,
+      deadline: 6 * HOUR,
+      idleMs: 29 * 60_000,
+      lastRunningAt: HOUR,
+      ...fields,
+    } as Rental;
+    assert.equal(ranUntil(rental, 60 * HOUR), hours * HOUR);
+  });
+}

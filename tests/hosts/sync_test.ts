@@ -266,3 +266,22 @@ test(
     ]);
   },
 );
+
+test("a link to the latest checkpoint comes home, travels as an input, and moves on without a conflict", [
+  "sshd",
+  "root",
+], async () => {
+  await using world = await copiedWorld(["a", "b"], {}, { user: { uid: 54321 } });
+  const agent = await world.agent();
+  const script = world.script(`
+    import shutil
+    step = int(open("results/last").read()) + 1 if os.path.exists("results/last") else 1
+    open(f"results/step{step}", "w").write(str(step))
+    os.symlink(os.path.abspath(f"results/step{step}"), "results/new"); os.replace("results/new", "results/last")
+    for _ in 1, 2: shutil.copy(__file__, OUT)`);
+  await agent.succeed(script, { host: "a" });
+  for (const host of ["b", "a"]) {
+    assert.equal((await agent.succeed(script, { host, inputs: ["results/last"] })).outputs, "home");
+  }
+  assert.deepEqual([Deno.readLinkSync(world.path("results/last")), read(world.path("results/last"))], ["step3", "3"]);
+});

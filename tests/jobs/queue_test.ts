@@ -91,3 +91,16 @@ test("a request_key gives one job, however often and from wherever it is sent", 
     jobs[0].job_id,
   );
 });
+
+test("a slow nvidia-smi does not cost a job its place in line, and queued jobs never share a log", [], async () => {
+  await using world = await World.local();
+  const agent = await world.agent();
+  const script_path = world.script(`hold("end")`);
+  await agent.launch(script_path);
+  const input = { gpu_count: 2, queue: true, output_file: "logs/train.log" };
+  const queued = [await agent.launch(script_path, input), await agent.launch(script_path, input)];
+  assert.notEqual(queued[0].output.path, queued[1].output.path);
+  world.local.smiFile("before", "sleep 1.5");
+  await agent.statusShows(queued[0], ({ waiting_for }) => /still being asked/.test(waiting_for));
+  await agent.refused("NO_FREE_GPU", "run_python_on_gpu", { script_path });
+});

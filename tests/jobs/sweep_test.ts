@@ -63,6 +63,9 @@ test("a sweep pauses when its first runs fail alike, and a retry runs only what 
     world.keepers().length === 0);
   const counting = `import sys\nopen("results/count", "a").write("x")\n`;
   world.write(script_path, `${counting}assert sys.argv[1] != "n=7"`);
+  // Trying the mend on one run first must not leave the others with the old code.
+  const [one] = (await agent.call("list_gpu_jobs", { job_lifecycle: "failed" })).jobs;
+  await agent.wait(await agent.call("manage_gpu_job", { action: "retry", job_id: one.job_id }));
   await agent.call("manage_gpu_job", { action: "retry", job_id });
   assert.deepEqual((await settled()).counts, { failed: 1, succeeded: 19 });
   world.write(script_path, counting);

@@ -1,4 +1,4 @@
-"""A model server for Codex that follows a script: argv[1] lists the tool calls to make, and argv[2] gets each request."""
+"""A model server for Codex that follows a script: argv[1] lists the tool calls, and argv[2] gets each request."""
 
 import json
 import sys

@@ -4,9 +4,17 @@ import { sum } from "../../base/collections.ts";
 import { keyOf } from "../../base/hash.ts";
 import { quote } from "../../base/text.ts";
 import { BrokerError, invalidArgument, settled } from "../../errors/error.ts";
-import type { Created, CreateRequest, Instance, Offer, OfferQuery, Provider } from "../provider.ts";
+import {
+  type Created,
+  type CreateRequest,
+  type Instance,
+  type Offer,
+  type OfferQuery,
+  plainGpuName,
+  type Provider,
+} from "../provider.ts";
 import { baseUrl, errorOf, KEY_VARIABLES, readKey, send, unavailable, type VastRequest } from "./http.ts";
-import { instanceOf, instancePage, offerOf, offerRow } from "./replies.ts";
+import { chargesPage, instanceOf, instancePage, offerOf, offerRow } from "./replies.ts";
 
 const MAX_PAGES = 400;
 
@@ -23,8 +31,6 @@ async function ask<Schema extends z.ZodType>(
   return parsed.data;
 }
 
-const squashed = (name: string): string => name.toLowerCase().replace(/nvidia|geforce|[^a-z0-9]/g, "");
-
 /** The service's own spellings for a name as people type it. "h100" stands for every H100. */
 async function gpuNames(typed: string): Promise<string[]> {
   const listed = await settled(
@@ -38,13 +44,13 @@ async function gpuNames(typed: string): Promise<string[]> {
   }
   const names = listed.gpu_names;
   const hasWords = (name: string): boolean => {
-    const words = name.split(" ").map(squashed);
-    return words.some((_, from) => words.some((_, to) => words.slice(from, to + 1).join("") === squashed(typed)));
+    const words = name.split(" ").map(plainGpuName);
+    return words.some((_, from) => words.some((_, to) => words.slice(from, to + 1).join("") === plainGpuName(typed)));
   };
-  const exact = names.filter((name) => squashed(name) === squashed(typed));
-  const found = exact.length ? exact : names.filter((name) => squashed(typed) && hasWords(name));
+  const exact = names.filter((name) => plainGpuName(name) === plainGpuName(typed));
+  const found = exact.length ? exact : names.filter((name) => plainGpuName(typed) && hasWords(name));
   if (found.length) return found;
-  const nearest = names[names.map(squashed).indexOf(closest(squashed(typed), names.map(squashed)))];
+  const nearest = names[names.map(plainGpuName).indexOf(closest(plainGpuName(typed), names.map(plainGpuName)))];
   throw invalidArgument(
     `Vast.ai has no GPU called ${quote(typed)}. Did you mean ${nearest}?`,
     "Leave the name out to see what is on offer.",
@@ -177,16 +183,16 @@ export class Vast implements Provider {
 
   async charged(id: string, since: number): Promise<number | null> {
     const day = { gte: Math.floor(since / 1000) - 86_400, lte: Math.ceil(Date.now() / 1000) + 86_400 };
-    const path = `/api/v0/charges/?${new URLSearchParams({ select_filters: JSON.stringify({ day }) })}`;
-    const page = await settled(
-      ask(
-        { method: "GET", path, gapMs: 1000 },
-        z.object({ results: z.array(z.object({ source: z.string(), amount: z.number() })) }),
-      ),
-    );
-    return page instanceof BrokerError
-      ? null
-      : sum(page.results.filter(({ source }) => source === `instance-${id}`).map(({ amount }) => amount));
+    const query = new URLSearchParams({ select_filters: JSON.stringify({ day }) });
+    let total = 0;
+    for (let pages = 0; pages < MAX_PAGES; pages++) {
+      const page = await settled(ask({ method: "GET", path: `/api/v0/charges/?${query}`, gapMs: 1000 }, chargesPage));
+      if (page instanceof BrokerError) return null;
+      total += sum(page.results.filter(({ source }) => source === `instance-${id}`).map(({ amount }) => amount));
+      if (!page.next_token) break;
+      query.set("after_token", page.next_token);
+    }
+    return total;
   }
 
   async #change(request: Omit<VastRequest, "isRepeatable">, asGoodAsDone?: RegExp): Promise<void> {

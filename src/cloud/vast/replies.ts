@@ -57,6 +57,11 @@ const instanceRow = z.object({
   ports: z.object({ "22/tcp": z.array(z.object({ HostPort: z.coerce.number() })) }).nullish().catch(null),
 });
 
+export const chargesPage = z.object({
+  results: z.array(z.object({ source: z.string(), amount: z.number() })),
+  next_token: z.string().nullish(),
+});
+
 export const instancePage = z.object({ instances: z.array(instanceRow), next_token: z.string().nullish() });
 
 /** A bare "error" would also match the names of packages that apt prints there. */

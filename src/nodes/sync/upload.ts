@@ -1,4 +1,4 @@
-import { basename, join } from "node:path";
+import { basename, dirname, join } from "node:path";
 import { forEachLimited } from "../../base/async.ts";
 import { chunks, sum } from "../../base/collections.ts";
 import { stampOf, statOf } from "../../base/paths.ts";
@@ -7,13 +7,22 @@ import { BrokerError, invalidArgument } from "../../errors/error.ts";
 import type { Channel } from "../channel/channel.ts";
 import { isPrivateKey, isSecretName, MAX_KEY_BYTES } from "../snapshot/secrets.ts";
 import { fetchOutputs, type SyncPair } from "./fetch.ts";
-import { contentOf, hashOf, PARTIAL_FOLDER, readChunks, rootOf, type SyncedEntry } from "./local_files.ts";
+import {
+  contentOf,
+  hashOf,
+  PARTIAL_FOLDER,
+  readChunks,
+  rootOf,
+  safeLinkTarget,
+  type SyncedEntry,
+} from "./local_files.ts";
 
 interface LocalFile {
   path: string;
   source: string;
   size: number;
   executable: boolean;
+  link?: string;
 }
 
 interface Wanted {
@@ -27,16 +36,24 @@ interface Wanted {
 
 const CHUNKS_IN_FLIGHT = 4;
 
-/** Follows links, because data often lives on another disk. */
-function* walk(project: string, path: string, secrets: Set<string>, ancestors: string[] = []): Generator<LocalFile> {
-  const info = statOf(join(project, path));
+/** Follows links, because data often lives on another disk. One within a write root, such as `last.pt`, stays a link. */
+function* walk(pair: SyncPair, path: string, secrets: Set<string>, ancestors: string[] = []): Generator<LocalFile> {
+  const { project, roots } = pair;
+  const [own, root] = [statOf(join(project, path), { follow: false }), rootOf(path, roots)];
+  const written = own?.isSymlink ? Deno.readLinkSync(join(project, path)) : null;
+  if (root && written && safeLinkTarget(path, written, root, project) === written) {
+    if (ancestors.includes(path)) return;
+    yield { path, source: stampOf(own!), size: 0, executable: false, link: written };
+    return yield* walk(pair, join(dirname(path), written), secrets, [...ancestors, path]);
+  }
+  const info = own?.isSymlink ? statOf(join(project, path)) : own;
   if (!info || basename(path) === PARTIAL_FOLDER) return;
   const identity = `${info.dev}:${info.ino}`;
   if (isSecretName(basename(path))) secrets.add(path);
   else if (info.isFile) yield { path, source: stampOf(info), size: info.size, executable: (info.mode! & 0o100) !== 0 };
   else if (info.isDirectory && !ancestors.includes(identity)) {
     for (const { name } of Deno.readDirSync(join(project, path))) {
-      yield* walk(project, `${path}/${name}`, secrets, [...ancestors, identity]);
+      yield* walk(pair, `${path}/${name}`, secrets, [...ancestors, identity]);
     }
   }
 }
@@ -48,6 +65,7 @@ async function sendFile(
   onBytes: (count: number) => void,
 ): Promise<boolean> {
   const common = { workspace: pair.workspace, ...local, replaces: wanted.stamp };
+  if (local.link) return await channel.request<boolean>("receive_link", { ...common, hash: `link:${local.link}` });
   using file = await Deno.open(join(pair.project, local.path));
   let offset = Math.min(wanted.offset, local.size);
   const hash = await hashOf(file, offset);
@@ -85,6 +103,10 @@ async function stillNeeded(pair: SyncPair, files: LocalFile[], secrets: Set<stri
     const touched: SyncedEntry[] = [];
     for (const local of batch.filter(({ path }) => byPath.has(path))) {
       const remote = byPath.get(local.path)!;
+      if (local.link) {
+        needed.push([local, remote]);
+        continue;
+      }
       const path = Deno.realPathSync(join(pair.project, local.path));
       if (local.size <= MAX_KEY_BYTES && isPrivateKey(basename(path), Deno.readFileSync(path))) secrets.add(local.path);
       else if (remote.stamp?.startsWith(`${local.size}:`) && remote.synced?.hash === await contentOf(path)) {
@@ -101,7 +123,8 @@ export async function uploadFiles(pair: SyncPair, paths: string[]): Promise<stri
   const secrets = new Set<string>();
   let trouble: BrokerError | undefined;
   for (let tries = 0; tries < 3; tries++) {
-    const needed = await stillNeeded(pair, paths.flatMap((path) => [...walk(pair.project, path, secrets)]), secrets);
+    const files = new Map(paths.flatMap((path) => [...walk(pair, path, secrets)]).map((file) => [file.path, file]));
+    const needed = await stillNeeded(pair, [...files.values()], secrets);
     if (needed.length === 0) return [...secrets];
     // An upload must not replace an output that has not come home yet.
     const unfetched = needed.filter(([, { path, stamp, synced }]) => stamp && !synced && rootOf(path, pair.roots));
