@@ -1,5 +1,4 @@
 import { sleep } from "../base/async.ts";
-import { sha256 } from "../base/hash.ts";
 import { statOf } from "../base/paths.ts";
 import { stateFolder } from "../base/state_folder.ts";
 import { becomeWaiter, claimNotice, type Conversation, noteResult, takeNews } from "../jobs/conversations.ts";
@@ -27,10 +26,15 @@ export interface HookAnswer {
 const SILENCE: HookAnswer = { status: 0 };
 const POLL_MS = 500;
 
+/** With WebCrypto, because loading node:crypto doubles the hook's time. */
+async function hashOfFile(path: string): Promise<string> {
+  return new Uint8Array(await crypto.subtle.digest("SHA-256", Deno.readFileSync(path))).toHex();
+}
+
 async function policyDrift(db: Db, conversation: Conversation): Promise<string[]> {
   const { policyPath } = conversation;
   const approved = (await latestApproval(db, policyPath))?.hash;
-  const current = statOf(policyPath)?.isFile ? sha256(Deno.readFileSync(policyPath)) : "unreadable";
+  const current = statOf(policyPath)?.isFile ? await hashOfFile(policyPath) : "unreadable";
   if (approved === current || !await claimNotice(db, conversation, `drift ${approved} ${current}`)) return [];
   return [
     `The GPU policy ${

@@ -14,7 +14,7 @@ from . import procs, runs
 from .host import Host
 from .ops import QUICK, SLOW, Op
 from .watcher import Watcher
-from .wire import Call, Json, Refusal, take_frame, write_all
+from .wire import Call, Json, Pause, Refusal, take_frame, write_all
 
 RECOVERY_INTERVAL_SEC = 5
 
@@ -25,6 +25,13 @@ class Worker(NamedTuple):
     output: bytearray
 
 
+class Sleeper(NamedTuple):
+    wake: float
+    fd: int | None
+    call: Call
+    steps: Generator[Pause, None, object]
+
+
 class Server:
     def __init__(self, host: Host) -> None:
         self.host = host
@@ -32,8 +39,8 @@ class Server:
         self.watcher = Watcher(host, self.poller)
         self.workers: dict[int, Worker] = {}
         self.unreaped: set[int] = set()
-        # Calls that wait for something: an op that yields is resumed after the seconds that it names.
-        self.sleepers: list[tuple[float, Call, Generator[float, None, object]]] = []
+        # Calls that wait for something: an op that yields is resumed when its pause is over.
+        self.sleepers: list[Sleeper] = []
         self.for_transfers: bool = host.config["role"] == "transfer"
         self.supervises = host.config["role"] == "direct"
 
@@ -51,9 +58,12 @@ class Server:
         except Exception as error:
             call.fail(error)
 
-    def _resume(self, call: Call, steps: Generator[float, None, object]) -> None:
+    def _resume(self, call: Call, steps: Generator[Pause, None, object]) -> None:
         try:
-            self.sleepers.append((time.monotonic() + next(steps), call, steps))
+            seconds, fd = next(steps)
+            self.sleepers.append(Sleeper(time.monotonic() + seconds, fd, call, steps))
+            if fd is not None:
+                self.poller.register(fd, select.POLLIN)
         except StopIteration as done:
             call.reply(done.value)
         except Exception as error:
@@ -106,18 +116,20 @@ class Server:
             self.watcher.watch(worker.call.args["spec"]["id"])
 
     def _timeout_ms(self) -> float:
-        wakes = [wake - time.monotonic() for wake, _, _ in self.sleepers]
+        wakes = [sleeper.wake - time.monotonic() for sleeper in self.sleepers]
         return 1000 * max(0, min([0.1 if self.watcher.polled else RECOVERY_INTERVAL_SEC, *wakes]))
 
-    def _on_time(self) -> None:
+    def _on_time(self, ready: list[int]) -> None:
         self.watcher.tick()
         self.unreaped = {pid for pid in self.unreaped if not os.waitpid(pid, os.WNOHANG)[0]}
         sleepers, self.sleepers = self.sleepers, []
-        for wake, call, steps in sleepers:
-            if wake <= time.monotonic():
-                self._resume(call, steps)
-            else:
-                self.sleepers.append((wake, call, steps))
+        for sleeper in sleepers:
+            if sleeper.wake > time.monotonic() and sleeper.fd not in ready:
+                self.sleepers.append(sleeper)
+                continue
+            if sleeper.fd is not None:
+                self.poller.unregister(sleeper.fd)
+            self._resume(sleeper.call, sleeper.steps)
 
     def run(self) -> None:
         self.poller.register(0, select.POLLIN)
@@ -128,18 +140,21 @@ class Server:
                 next_recovery = time.monotonic() + RECOVERY_INTERVAL_SEC
                 with suppress(Refusal):
                     runs.recover_all(self.host)
-            for fd, _ in self.poller.poll(self._timeout_ms()):
+            ready = [fd for fd, _ in self.poller.poll(self._timeout_ms())]
+            for fd in ready:
                 if fd in self.workers:
                     self._on_worker_output(fd)
                 elif fd in self.watcher.by_fd:
                     self.watcher.on_exit(fd)
+                elif fd != 0:
+                    continue  # A sleeper's.
                 elif chunk := os.read(0, 1 << 18):
                     requests.extend(chunk)
                     while frame := take_frame(requests):
                         self._on_request(Call(*frame))
                 else:
                     return
-            self._on_time()
+            self._on_time(ready)
 
 
 def serve(state: str, config: Json) -> None:

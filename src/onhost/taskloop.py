@@ -7,6 +7,7 @@ import select
 import sys
 import time
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
 
 from .files import encode, names_in, read_json, remove, write_atomic
 from .tasks import read_request
@@ -27,9 +28,11 @@ def perform(workload: Script | Server, stem: str) -> None:
     while True:
         try:
             write_atomic(f"{stem}.result", encode(result))
-            return
+            break
         except OSError:
             time.sleep(1)  # The disk is full. The task stays pending until there is room.
+    with suppress(OSError):  # Nobody is listening.
+        os.close(os.open(os.path.join(os.path.dirname(stem), "bell"), os.O_WRONLY | os.O_NONBLOCK))
 
 
 def main() -> None:
@@ -41,6 +44,7 @@ def main() -> None:
         if "refusal" not in settings
     }
     pools = {name: ThreadPoolExecutor(workload.concurrency) for name, workload in workloads.items()}
+    os.mkfifo(f"{tasks}/bell")
     os.mkfifo(f"{tasks}/wake")
     wake = os.open(f"{tasks}/wake", os.O_RDWR | os.O_NONBLOCK)
     accepted: set[str] = set()

@@ -5,6 +5,7 @@ tasks/ID.output   what the workload answered
 tasks/ID.result   written last: how it went
 tasks/new/ID      not yet picked up
 tasks/wake        a pipe that the task loop listens on
+tasks/bell        a pipe that the task loop opens and closes after each result, which wakes all who listen
 """
 
 from __future__ import annotations
@@ -13,14 +14,14 @@ import hashlib
 import json
 import os
 import time
-from collections.abc import Generator
-from contextlib import suppress
+from collections.abc import Generator, Iterator
+from contextlib import contextmanager, suppress
 
 from .files import below, encode, read_json, touch, write_once
 from .host import Host
 from .rundir import Run
 from .runs import state_of
-from .wire import Call, Json, Refusal
+from .wire import Call, Json, Pause, Refusal
 
 
 def _require_open(run: Run) -> None:
@@ -67,7 +68,20 @@ def read_request(stem: str) -> tuple[str, bytes]:
         return json.loads(file.readline())["workload"], file.read()
 
 
-def result(host: Host, call: Call) -> Generator[float, None, Json]:
+@contextmanager
+def _listen_for_results(run: Run) -> Iterator[int | None]:
+    """A pipe reaches no other machine, so under Slurm it stays silent and the listener's own looks find the result."""
+    bell = None
+    with suppress(OSError):
+        bell = os.open(run.path("tasks/bell"), os.O_RDONLY | os.O_NONBLOCK)
+    try:
+        yield bell
+    finally:
+        if bell is not None:
+            os.close(bell)
+
+
+def result(host: Host, call: Call) -> Generator[Pause, None, Json]:
     run = Run(host, call.args["id"])
     stem = below(run.path("tasks"), call.args["task"])
     if not os.path.exists(f"{stem}.request"):
@@ -82,7 +96,9 @@ def result(host: Host, call: Call) -> Generator[float, None, Json]:
             if state["state"] == "over":
                 return {"status": "abandoned", "reason": state["outcome"]["reason"]}
             return {"status": "pending"}
-        yield min(max(waited / 20, 0.001), 0.05)
+        with _listen_for_results(run) as bell:
+            if not os.path.exists(f"{stem}.result"):
+                yield Pause(min(max(waited / 20, 0.01), 0.05), bell)
     found = read_json(f"{stem}.result") or {}
     if found["status"] == "completed":
         with open(f"{stem}.output", "rb") as file:

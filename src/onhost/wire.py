@@ -6,10 +6,17 @@ import errno
 import json
 import os
 import struct
-from typing import Any
+from typing import Any, NamedTuple
 
 Json = dict[str, Any]
 LENGTHS = struct.Struct(">II")
+
+
+class Pause(NamedTuple):
+    """What an op yields to wait: for this long, or until `fd` has something to say."""
+
+    seconds: float
+    fd: int | None
 
 
 class Refusal(Exception):

@@ -1,20 +1,13 @@
-import { statfsSync } from "node:fs";
 import { join } from "node:path";
 import { controlHostName } from "../base/state_folder.ts";
 import { invalidArgument } from "../errors/error.ts";
 import type { Db } from "./db.ts";
+import { isOnLocalDisk } from "./local_disk.ts";
 import { migrate } from "./migrations.ts";
 import { SqliteDb } from "./sqlite.ts";
 
-/** Linux's magic numbers for NFS, SMB, CIFS, SMB2, Lustre, GPFS, Ceph, BeeGFS, AFS, PanFS, 9P and FUSE (sshfs). */
-// deno-fmt-ignore
-const NETWORK_FILE_SYSTEMS = new Set([
-  0x6969, 0x517b, 0xff534d42, 0xfe534d42, 0x0bd00bd0, 0x47504653, 0x00c36400, 0x19830326, 0x5346414f, 0xaad7aaea,
-  0x01021997, 0x65735546,
-]);
-
-function openSqlite(folder: string): Promise<Db> {
-  if (!NETWORK_FILE_SYSTEMS.has(statfsSync(folder).type >>> 0)) {
+async function openSqlite(folder: string): Promise<Db> {
+  if (await isOnLocalDisk(folder)) {
     return SqliteDb.open(join(folder, "store.sqlite"), { wal: true, otherHosts: [] });
   }
   // Locks on a network file system cannot be trusted between machines, so each keeps a store of its own.
