@@ -12,6 +12,17 @@ async function run(program: string, ...args: string[]): Promise<Uint8Array> {
   return stdout;
 }
 
+/** Every chunk imports the bundler's CommonJS helpers, used or not, and loading their node:module takes 10 ms. */
+function dropIdleHelperImports(): void {
+  const chunks = [...Deno.readDirSync("dist/lib")]
+    .map(({ name }) => ({ name, code: Deno.readTextFileSync(`dist/lib/${name}`) }));
+  const helpers = chunks.find(({ code }) => code.includes("__deno_internal_createRequire") && code.length < 2000);
+  if (!helpers) return;
+  for (const { name, code } of chunks) {
+    Deno.writeTextFileSync(`dist/lib/${name}`, code.replace(`import"./${helpers.name}";`, ""));
+  }
+}
+
 /** Split at each lazy import, so that a command loads only its own code. */
 async function bundle(): Promise<void> {
   removeIfExists("dist/lib");
@@ -26,6 +37,7 @@ async function bundle(): Promise<void> {
     "dist/lib",
     "main.ts",
   );
+  dropIdleHelperImports();
 }
 
 async function compile(): Promise<boolean> {
