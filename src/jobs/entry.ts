@@ -1,4 +1,4 @@
-import { dirname, join, relative, resolve } from "node:path";
+import { basename, dirname, join, relative, resolve } from "node:path";
 import { expandHome, isWithin, realPath, statOf } from "../base/paths.ts";
 import { didYouMean } from "../base/suggest.ts";
 import { quote } from "../base/text.ts";
@@ -40,11 +40,13 @@ function siblingsOf(path: string, root: string): string[] {
 export function resolveScript(policy: Policy, scriptPath: string): Entry {
   const real = realPath(resolve(policy.root, expandHome(scriptPath)));
   const file = relative(policy.root, real);
-  checkEntryAllowed(policy, file, scriptPath);
+  // A mistyped path in the project is no reason to widen the policy.
+  if (!isWithin(real, policy.root) || statOf(real)) checkEntryAllowed(policy, file, scriptPath);
   if (!statOf(real)?.isFile || !file.endsWith(".py")) {
-    const message = `${quote(scriptPath)} is not an existing .py file.${
-      didYouMean(file, siblingsOf(real, policy.root))
-    }`;
+    const inRoot = policy.settings.script_roots.map((place) => join(place, basename(real)))
+      .find((path) => path.endsWith(".py") && statOf(join(policy.root, path))?.isFile);
+    const guess = inRoot ? ` Did you mean ${inRoot}?` : didYouMean(file, siblingsOf(real, policy.root));
+    const message = `${quote(scriptPath)} is not an existing .py file.${guess}`;
     throw invalidArgument(message, `Give a path relative to ${policy.root}. Arguments go in args.`);
   }
   return { file };

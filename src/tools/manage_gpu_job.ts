@@ -54,7 +54,7 @@ async function findTargetJob({ broker }: ToolContext, { job_id, reservation_key 
     );
   const found = reservation_key ? active.filter(holdsKey) : active;
   if (found.length === 1) return found[0];
-  const hint = "Pass a job_id; list_gpu_jobs shows them.";
+  const hint = "Name one; list_gpu_jobs, or `gpubroker jobs`, shows the ids.";
   if (found.length) {
     throw invalidArgument(`Several jobs are active: ${found.slice(0, 10).map(({ jobId }) => jobId).join(", ")}.`, hint);
   }

@@ -19,6 +19,7 @@ test("launches", [], async (t) => {
   Deno.symlinkSync("../outside.py", world.path("jobs/link.py"));
   const refusals: [string, object, string, RegExp?][] = [
     ["a script reached through ..", { script_path: "jobs/../outside.py" }, "POLICY_DENIED", /script_roots = /],
+    ["a script without its folder", { script_path: "s1.py" }, "INVALID_ARGUMENT", /Did you mean jobs\/s1.py/],
     ["a link out of the script root", { script_path: "jobs/link.py" }, "POLICY_DENIED"],
     ["a module outside the script roots", { script_path: null, module: "outside" }, "POLICY_DENIED"],
     ["a standard module", { script_path: null, module: "http.server" }, "POLICY_DENIED"],
