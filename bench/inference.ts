@@ -47,7 +47,7 @@ export async function http(): Promise<Figure[]> {
   await until("the baseline listens", () => isListening(port));
   const rate = async (count: number, url?: string): Promise<number> =>
     1000 * count / await timed(() => forEachLimited(range(count), 16, () => call("list_nodes", {}, url)));
-  const [ours, baseline] = await alternate(3, [() => rate(3000), () => rate(3000, `http://127.0.0.1:${port}/mcp`)], 1);
+  const [ours, baseline] = await alternate(15, [() => rate(2000), () => rate(2000, `http://127.0.0.1:${port}/mcp`)]);
   const memory: number[] = [];
   for (const _ of range(10)) {
     memory.push(
