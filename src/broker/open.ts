@@ -16,6 +16,8 @@ import { keeperStarter } from "./keeper.ts";
 export interface Broker extends CloudContext {
   /** Its policy's demo nodes exist, and all that it says is marked as simulated. */
   demo: boolean;
+  /** It does the background work itself. */
+  isKeeper: boolean;
   reloads: ReloadTokens;
   handles: Handles;
   /** For failures of background work, which have no caller to tell. */
@@ -65,6 +67,7 @@ export async function openBroker(options: OpenOptions = {}): Promise<Broker> {
       return [...targetsOf(approved, chosen, { demo }), ...rentals.map((rental) => rentalTarget(rental, chosen))];
     },
     whyClosed: async (tx, { kind, id }) => kind === "rental" ? whyNotReady((await lookUpRental(tx, id))!) : null,
+    isKeeper: options.isKeeper ?? false,
     ensureKeeper: options.isKeeper ? (): void => {} : keeperStarter(stateFolder, () => policy.path, { demo }),
     async close(): Promise<void> {
       fleet.close();

@@ -22,7 +22,7 @@ export async function hasPendingWork(broker: Broker): Promise<boolean> {
 /** Every command and call ends with this, which is what brings a dead keeper back. */
 export async function handOver(broker: Broker): Promise<void> {
   try {
-    if (await hasPendingWork(broker)) broker.ensureKeeper();
+    if (!broker.isKeeper && await hasPendingWork(broker)) broker.ensureKeeper();
   } catch (error) {
     broker.report("keeper", error);
   }

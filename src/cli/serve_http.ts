@@ -13,11 +13,20 @@ import { write } from "./output.ts";
 
 const MIN_PUBLIC_SECRET_BYTES = 32;
 const MAKE_SECRET = "Make one with: export GPU_BROKER_SECRET=$(openssl rand -hex 32)  Replicas must share it.";
+const REQUEST_LOG_DELAY_MS = 20;
+const unwritten: string[] = [];
 
-function log(event: string, fields: Record<string, unknown>): void {
+function flushLog(): void {
   try {
-    write(Deno.stderr, `${JSON.stringify({ time: new Date().toISOString(), event, ...fields })}\n`);
+    if (unwritten.length) write(Deno.stderr, unwritten.splice(0).join(""));
   } catch { /* A closed or full log must not fail requests. */ }
+}
+
+/** Requests' lines go out in batches, because a write for each slows a busy server. */
+function log(event: string, fields: Record<string, unknown>): void {
+  unwritten.push(`${JSON.stringify({ time: new Date().toISOString(), event, ...fields })}\n`);
+  if (event !== "request") flushLog();
+  else if (unwritten.length === 1) setTimeout(flushLog, REQUEST_LOG_DELAY_MS);
 }
 
 function checkExposure(hostname: string, auth: boolean): void {
@@ -49,6 +58,7 @@ export async function serveHttp(
 
   // The runtime and libraries also write to stderr, where every line must be JSON.
   console.warn = console.error = (...parts: unknown[]): void => log("runtime", { message: format(...parts) });
+  addEventListener("unload", flushLog);
   const drain = new AbortController();
   for (const signal of ["SIGTERM", "SIGINT"] as const) {
     Deno.addSignalListener(signal, () => drain.signal.aborted ? Deno.exit(1) : drain.abort());
