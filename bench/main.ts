@@ -5,6 +5,7 @@ import { following } from "./following.ts";
 import { halving } from "./halving.ts";
 import { fetch, manyHosts } from "./hosts.ts";
 import { http, inference } from "./inference.ts";
+import { manyUsers, remoteFetch, remoteLaunch } from "./lab.ts";
 import { largeProject, launch, postgres } from "./launch.ts";
 import type { Figure } from "./measure.ts";
 import { models, modelsMemory } from "./models.ts";
@@ -43,6 +44,9 @@ const BENCHMARKS: Record<string, () => Promise<Figure[]>> = {
   cluster,
   rentalStart,
   rentalRequests,
+  remoteLaunch,
+  remoteFetch,
+  manyUsers,
 };
 
 function row({ what, ours, baseline, unit, atMost, atLeast }: Figure): string {

@@ -3,6 +3,11 @@ export function sleep(ms: number, signal?: AbortSignal): Promise<void> {
   return new Notifier().wait(ms, signal);
 }
 
+/** Aborts when either of the two does. */
+export function eitherSignal(one: AbortSignal | undefined, other: AbortSignal | undefined): AbortSignal | undefined {
+  return one && other ? AbortSignal.any([one, other]) : one ?? other;
+}
+
 export const TIMED_OUT: unique symbol = Symbol("timed out");
 
 /** Stops waiting at `deadline` (epoch ms). The work itself goes on. */

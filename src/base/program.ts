@@ -9,7 +9,13 @@ export interface Finished {
 
 /** The broker's own credentials never reach a program that it starts, the keeper aside. */
 export function environmentForChildren(): Record<string, string> {
-  const secrets = ["GPU_BROKER_SECRET", "GPU_BROKER_STORE", "PGPASSWORD", ...PROVIDER_KEY_VARIABLES];
+  const secrets = [
+    "GPU_BROKER_SECRET",
+    "GPU_BROKER_STORE",
+    "GPU_BROKER_TOKEN",
+    "PGPASSWORD",
+    ...PROVIDER_KEY_VARIABLES,
+  ];
   const isSecret = (name: string): boolean => secrets.some((secret) => name.startsWith(secret));
   return Object.fromEntries(Object.entries(Deno.env.toObject()).filter(([name]) => !isSecret(name)));
 }

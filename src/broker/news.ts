@@ -3,38 +3,37 @@ import { latestAttempt } from "../jobs/store/queries.ts";
 import { sweepRound, sweepState } from "../jobs/store/runs.ts";
 import type { Queries } from "../store/db.ts";
 
-interface News {
+export interface News {
+  /** What has happened. A conversation is told of each event once. */
+  event?: string;
   /** Fixed wording and ids, never a job's own text: an agent may take it for the user's words. */
-  news: string | false;
+  text?: string;
   isOver: boolean;
 }
 
-/** Resolves to true if the conversation has not been told of the event before. */
-type Claim = (event: string) => Promise<boolean>;
-
-async function newsOfJob(db: Queries, jobId: string, claim: Claim): Promise<News> {
+async function newsOfJob(db: Queries, jobId: string): Promise<News> {
   const job = await latestAttempt(db, jobId);
-  if (!job) return { news: false, isOver: true };
+  if (!job) return { isOver: true };
+  const { id, phase: { lifecycle }, cadence: { dueAt } } = job;
   const look = `Call manage_gpu_job with job_id "${jobId}".`;
   if (isDone(job)) {
-    const isNew = await claim(`over ${job.id}`);
-    return { news: isNew && `GPU job ${jobId} is over: ${job.phase.lifecycle}. ${look}`, isOver: true };
+    return { event: `over ${id}`, text: `GPU job ${jobId} is over: ${lifecycle}. ${look}`, isOver: true };
   }
-  const { dueAt } = job.cadence;
-  const isNewlyDue = dueAt <= Date.now() && await claim(`due ${job.id} ${dueAt}`);
-  return { news: isNewlyDue && `GPU job ${jobId} (${job.phase.lifecycle}) is due for a check. ${look}`, isOver: false };
-}
-
-async function newsOfSweep(db: Queries, id: string, claim: Claim): Promise<News> {
-  if (await sweepState(db, id) === "active") return { news: false, isOver: false };
-  const isNew = await claim(`over ${id} ${await sweepRound(db, id)}`);
+  if (dueAt > Date.now()) return { isOver: false };
   return {
-    news: isNew && `GPU sweep ${id} has ended or paused. Call manage_gpu_job with job_id "${id}".`,
-    isOver: true,
+    event: `due ${id} ${dueAt}`,
+    text: `GPU job ${jobId} (${lifecycle}) is due for a check. ${look}`,
+    isOver: false,
   };
 }
 
+async function newsOfSweep(db: Queries, id: string): Promise<News> {
+  if (await sweepState(db, id) === "active") return { isOver: false };
+  const text = `GPU sweep ${id} has ended or paused. Call manage_gpu_job with job_id "${id}".`;
+  return { event: `over ${id} ${await sweepRound(db, id)}`, text, isOver: true };
+}
+
 /** What there is to tell an agent about a job or a sweep. */
-export function newsOf(db: Queries, subject: string, claim: Claim): Promise<News> {
-  return (subject.startsWith("sweep-") ? newsOfSweep : newsOfJob)(db, subject, claim);
+export function newsOf(db: Queries, subject: string): Promise<News> {
+  return (subject.startsWith("sweep-") ? newsOfSweep : newsOfJob)(db, subject);
 }

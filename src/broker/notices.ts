@@ -1,10 +1,17 @@
 import { insert, type Queries } from "../store/db.ts";
+import type { News } from "./news.ts";
 
 /** Which agent conversation started what, and what it has been told. The hook runs this on every tool call, so it imports little. */
 export interface Conversation {
   id: string;
+  /** Through a remote broker, the checkout's top folder. */
   policyPath: string;
+  /** That broker's address. */
+  server?: string;
 }
+
+/** Gives the news of a job or a sweep: from this store, or from a remote broker. */
+export type NewsSource = (subject: string) => Promise<News>;
 
 type Fields = Record<string, unknown>;
 
@@ -71,6 +78,7 @@ export async function noteResult(
 export async function takeNews(
   db: Queries,
   conversation: Conversation,
+  newsOf: NewsSource = async (subject) => (await import("./news.ts")).newsOf(db, subject),
 ): Promise<{ news: string[]; isWatching: boolean }> {
   const key = [conversation.id, conversation.policyPath];
   const watched = await db.query<{ subject: string }>(
@@ -81,9 +89,8 @@ export async function takeNews(
   for (const { subject } of watched) {
     // Clients cut long hook output. The rest is told next time.
     if (result.news.length >= 20) return { ...result, isWatching: true };
-    const { newsOf } = await import("./news.ts");
-    const { news, isOver } = await newsOf(db, subject, (event) => claimNotice(db, conversation, event));
-    if (news) result.news.push(news);
+    const { event, text, isOver } = await newsOf(subject);
+    if (event && await claimNotice(db, conversation, event)) result.news.push(text!);
     if (isOver) {
       await db.query("DELETE FROM watches WHERE conversation = ? AND policy_path = ? AND subject = ?", [
         ...key,

@@ -14,7 +14,9 @@ import { dependenciesAreMet } from "../jobs/schedule/dependencies.ts";
 import {
   earlierFilesAreHome,
   hasNotRunBefore,
+  nodeIsNotDrained,
   pauseIsOver,
+  withinGpuQuota,
   withinMaxGpus,
   withinRunLimit,
 } from "../jobs/schedule/rules.ts";
@@ -52,9 +54,10 @@ const RULES: Rules = {
     pauseIsOver,
     dependenciesAreMet,
     withinMaxParallel,
+    withinGpuQuota,
     withinMaxGpus,
   ],
-  onNode: [rentalIsOpen, nodeWorksForSweep, withinRunLimit],
+  onNode: [nodeIsNotDrained, rentalIsOpen, nodeWorksForSweep, withinRunLimit],
 };
 
 /** Reads the environment and builds everything. It contacts no host, and a bad policy does not stop it. */

@@ -12,7 +12,7 @@ export const COMMANDS: Record<string, Record<string, CommandInfo>> = {
   "Setting up:": {
     demo: { summary: "Run a small training job in a scratch project", example: "demo --ui", load: () => import("./commands/setup/demo.ts") },
     bootstrap: { summary: "Set up and verify an SSH key for hosts", example: "bootstrap --install me@gpu01 me@gpu02", load: () => import("./commands/setup/bootstrap.ts") },
-    init: { summary: "Propose a policy, and configure an agent's client", example: "init --client claude", load: () => import("./commands/setup/init.ts") },
+    init: { summary: "Propose a policy or join a server, and set an agent up", example: "init --client claude", load: () => import("./commands/setup/init.ts") },
     "approve-policy": { summary: "Show what the policy allows, and approve it", example: "approve-policy", load: () => import("./commands/setup/approve_policy.ts") },
     connect: { summary: "Log in to a host that asks for a second factor", example: "connect gpu01", load: () => import("./commands/setup/connect.ts") },
     doctor: { summary: "Check the policy, the clients, the store and every host", example: "doctor", load: () => import("./commands/setup/doctor.ts") },
@@ -57,9 +57,14 @@ export const COMMANDS: Record<string, Record<string, CommandInfo>> = {
   },
   "Agents:": {
     serve: { summary: "Serve MCP over stdio or HTTP, and models to OpenAI clients", example: "serve --stdio", load: () => import("./commands/agents/serve.ts") },
-    token: { summary: "Create, list and revoke bearer tokens for HTTP", example: "token create night-agent --scope run", load: () => import("./commands/agents/token.ts") },
     audit: { summary: "Show every change and every refusal", example: "audit --limit 20", load: () => import("./commands/agents/audit.ts") },
     hook: { summary: "The lifecycle hook that init registers", example: "hook < event.json", load: () => import("./commands/agents/hook.ts") },
+  },
+  "Running it for a lab:": {
+    token: { summary: "Create, list and revoke users' tokens", example: "token create alice-laptop --user alice --expires 90d", load: () => import("./commands/lab/token.ts") },
+    usage: { summary: "GPU hours and money, by user, project or node", example: "usage --since 7d --by user --csv", load: () => import("./commands/lab/usage.ts") },
+    drain: { summary: "Start no more work on a host, for any project", example: 'drain gpu01 --reason "new disk"', load: () => import("./commands/lab/drain.ts") },
+    undrain: { summary: "Let a drained host take work again", example: "undrain gpu01", load: () => import("./commands/lab/undrain.ts") },
   },
 };
 

@@ -1,13 +1,8 @@
 import { constants } from "node:os";
-import { formatDuration, fromUtf8, printable, usd, wholeCharacters } from "../base/text.ts";
-import { BrokerError, orError } from "../errors/error.ts";
-import { type Attempt, buildOf, isDone, placementOf } from "../jobs/attempt.ts";
-import { withNumberInLine } from "../jobs/report/line.ts";
-import { attemptWithLog, logSource } from "../jobs/report/log.ts";
-import { type JobView, jobView } from "../jobs/report/view.ts";
-import { waitFor } from "../jobs/report/wait.ts";
-import { attemptsOf, findJob, getAttempt } from "../jobs/store.ts";
-import { withProjectPaths } from "../jobs/track/failure.ts";
+import { formatDuration, printable, usd } from "../base/text.ts";
+import type { LogCursor, LogPiece } from "../jobs/report/follow_log.ts";
+import type { JobView } from "../jobs/report/view.ts";
+import { followJob } from "../tools/shell/follow_job.ts";
 import {
   lifecycleText,
   metricsText,
@@ -20,8 +15,6 @@ import {
 import { clearProgress, type Line, note, progress, write } from "./render/output.ts";
 import type { Session } from "./session.ts";
 
-const READ_BYTES = 256 * 1024;
-
 export function showProgress(job: JobView): void {
   if (job.waiting_for) progress(waitingForText(job.waiting_for));
   else if (job.host_error) progress(`${job.host_error.code}: ${job.host_error.message}`);
@@ -30,83 +23,40 @@ export function showProgress(job: JobView): void {
   else clearProgress();
 }
 
-/** Prints what the log has gained since `from`. Returns where it got to. */
-async function printLog(
-  { broker, json }: Session,
-  attempt: Attempt,
-  from: number,
-  signal: AbortSignal | undefined,
-): Promise<number> {
-  // With --json, stdout is for the result alone. A build's output is never the job's.
-  const stream = json || buildOf(attempt) ? Deno.stderr : Deno.stdout;
-  let offset = from;
-  while (!signal?.aborted) {
-    const read = await orError(logSource(broker, attempt)(offset, READ_BYTES));
-    const bytes = read instanceof BrokerError ? new Uint8Array() : wholeCharacters(read.bytes);
-    // The job has cut its log short, as `> /dev/stdout` does.
-    if (!(read instanceof BrokerError) && read.size > 0 && read.size < offset) offset = 0;
-    else if (bytes.length === 0) break;
-    offset += bytes.length;
+function showPiece({ json }: Session, job: JobView, piece: LogPiece): void {
+  if (piece.kind === "started") {
+    note(
+      `${job.job_id} on ${placeText(job)}`,
+      ...(job.left_behind ? [`left behind: ${job.left_behind.join(", ")}`] : []),
+    );
+  } else if (piece.kind === "ended") note(`attempt ${piece.attempt} ended${piece.code ? `: ${piece.code}` : ""}`);
+  else {
     clearProgress();
     // Carriage returns are kept, so that progress bars still move.
-    write(stream, withProjectPaths(fromUtf8(bytes), placementOf(attempt)?.tree).split("\r").map(printable).join("\r"));
+    const text = piece.text.split("\r").map(printable).join("\r");
+    // With --json, stdout is for the result alone. A build's output is never the job's.
+    write(json || piece.kind === "build" ? Deno.stderr : Deno.stdout, text);
   }
-  return offset;
 }
 
-/**
- * Prints the log from `offset` until the job is done or `signal` aborts. Returns where it got to. With `buildOffset`, the
- * output of its environment's build comes first, from there. `attemptNumber` is that of the log which `offset` is in.
- */
-export async function followJob(
+/** Prints the log from the cursor until the job is done or `signal` aborts. Returns where it got to, and the job if it has been seen. */
+export async function printLog(
   session: Session,
-  jobId: string,
-  offset: number,
-  { signal, buildOffset, attemptNumber }: { signal?: AbortSignal; buildOffset?: number; attemptNumber?: number } = {},
-): Promise<{ attempt: Attempt; offset: number }> {
-  const { broker } = session;
-  const ref = await broker.policy.ref();
-  let isAnnounced = offset > 0;
-  let followed = (await attemptsOf(broker.db, jobId)).find(({ number }) => number === attemptNumber);
-  const { value: attempt } = await waitFor(broker, { deadline: Infinity, signal }, async () => {
-    const attempt = await withNumberInLine(broker.db, await findJob(broker.db, ref, jobId));
-    const job = jobView(attempt);
-    followed ??= await attemptWithLog(broker.db, attempt);
-    if (followed.number < attempt.number) {
-      // Each attempt has a log of its own.
-      const ended = await getAttempt(broker.db, followed.id) ?? followed;
-      if (ended.phase.stage === "over" && ended.phase.outputs !== "lost") {
-        await printLog(session, ended, offset, signal);
-      }
-      note(
-        `attempt ${ended.number} ended${
-          ended.phase.stage === "over" && ended.phase.error ? `: ${ended.phase.error.code}` : ""
-        }`,
-      );
-      [offset, isAnnounced] = [0, false];
-    }
-    // A restart that was taken back leaves the attempt before it, whose log has been shown.
-    if (followed.number > attempt.number && attempt.phase.stage === "over") {
-      [offset, isAnnounced] = [attempt.phase.logSize, true];
-    }
-    followed = attempt;
-    if (!isAnnounced && job.runtime_sec !== null) {
-      isAnnounced = true;
-      note(
-        `${job.job_id} on ${placeText(job)}`,
-        ...(job.left_behind ? [`left behind: ${job.left_behind.join(", ")}`] : []),
-      );
-    }
-    if (buildOffset !== undefined && buildOf(attempt)) {
-      buildOffset = await printLog(session, attempt, buildOffset, signal);
-    }
-    if (job.runtime_sec !== null && job.reachable !== false) offset = await printLog(session, attempt, offset, signal);
+  job_id: string,
+  cursor: LogCursor,
+  signal?: AbortSignal,
+): Promise<{ job?: JobView; cursor: LogCursor }> {
+  let job: JobView | undefined;
+  while (!signal?.aborted) {
+    const step = await session.unlessAway(session.call(followJob, { job_id, cursor }, { signal }), signal);
+    if (!step) continue;
+    [job, cursor] = [step.job, step.cursor];
+    for (const piece of step.pieces) showPiece(session, job, piece);
     showProgress(job);
-    const isStuck = job.outputs_error?.retryable === false;
-    return { value: attempt, isDone: isDone(attempt) || isStuck, active: [attempt] };
-  });
+    if (step.done) break;
+  }
   clearProgress();
-  return { attempt, offset };
+  return { job, cursor };
 }
 
 export function summaryLines(job: JobView): Line[] {

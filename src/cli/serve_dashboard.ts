@@ -3,16 +3,17 @@ import { randomToken } from "../base/ids.ts";
 import type { Broker } from "../broker/broker.ts";
 import { BrokerError } from "../errors/error.ts";
 import { dashboardRoutes } from "../http/dashboard/routes.ts";
-import { authenticate, bearerToken, isLoopback } from "../http/gate.ts";
-import { listen } from "../http/listen.ts";
+import { bearerToken, type HttpRefusal, isLoopback } from "../http/gate.ts";
+import { listen, type Route } from "../http/listen.ts";
 import { RateLimiter } from "../http/rate_limit.ts";
-import type { Caller } from "../identity/caller.ts";
+import { TokenCheck } from "../http/token_check.ts";
+import { type Caller, localCaller } from "../identity/caller.ts";
 import type { Address } from "./listening.ts";
 import { preload } from "./preload.ts";
 import { note, print, printJson, styled } from "./render/output.ts";
 
 const USUAL_PORT = 8642;
-const STARTER: Caller = { name: "local", via: "ui", scope: "run" };
+const STARTER = localCaller("ui", "run");
 
 /** Aborts at Ctrl-C, a TERM or a closed terminal. */
 export function interruption(): AbortSignal {
@@ -34,20 +35,21 @@ export async function serveDashboard(
   const where = address ?? { hostname: "127.0.0.1", port: USUAL_PORT, allowedHosts: [] };
   await preload();
   const token = randomToken(40);
+  const storedTokens = new TokenCheck(() => Promise.resolve(broker));
   const routes = dashboardRoutes({
     ...where,
     limiter: new RateLimiter(0),
     broker: () => Promise.resolve({ ...broker, draining: until }),
-    async callerOf(request): Promise<Caller | null> {
+    async callerOf(request, completed): Promise<Caller | HttpRefusal> {
       // Hashes are compared, so that the time it takes says nothing of the token.
       if (sha256(bearerToken(request) ?? "") === sha256(token)) return STARTER;
-      return await authenticate(request, () => Promise.resolve(broker.db));
+      return await storedTokens.callerOf(request, completed);
     },
   });
-  const route = (request: Request, remote: string): Promise<Response> =>
+  const route: Route = (request, peer) =>
     URL.parse(request.url)?.pathname === "/"
       ? Promise.resolve(new Response(null, { status: 302, headers: { Location: "/ui" } }))
-      : routes(request, remote);
+      : routes(request, peer);
   let listening: ReturnType<typeof listen>;
   try {
     listening = listen(where, route);

@@ -1,25 +1,66 @@
 import type { Command } from "commander";
+import { dirname } from "node:path";
 import type { z } from "zod";
+import { sleep } from "../base/async.ts";
 import type { Broker } from "../broker/broker.ts";
 import { handOver } from "../broker/keeper/reconcile.ts";
 import { openBroker } from "../broker/open.ts";
 import { BrokerError, orError } from "../errors/error.ts";
-import type { Caller } from "../identity/caller.ts";
+import { localCaller } from "../identity/caller.ts";
+import { findLink } from "../remote/link.ts";
+import type { RemoteBroker, RemoteCall } from "../remote/remote_broker.ts";
+import { onlyOnServer } from "../remote/wire.ts";
 import { call } from "../tools/call.ts";
 import type { Tool } from "../tools/tool.ts";
 import { type Line, print, printJson, progress } from "./render/output.ts";
 
-export const LOCAL_CALLER: Caller = { name: "local", via: "cli", scope: "rent" };
+export const LOCAL_CALLER = localCaller("cli");
 
-/** One command's use of the broker. */
+/** Null unless the checkout works through a server. */
+export async function openRemote(config: string | undefined): Promise<RemoteBroker | null> {
+  const link = findLink(config, Deno.cwd());
+  return link && new (await import("../remote/remote_broker.ts")).RemoteBroker(link);
+}
+
+/** One command's use of a broker, on this machine or another. */
 export class Session {
-  constructor(readonly broker: Broker, readonly json: boolean) {}
+  constructor(private readonly backend: Broker | RemoteBroker, readonly json: boolean) {}
+
+  get remote(): RemoteBroker | null {
+    return "server" in this.backend ? this.backend : null;
+  }
+
+  /** For what works only on the broker's own machine. Through a server, asking for it is refused. */
+  get broker(): Broker {
+    if ("server" in this.backend) throw onlyOnServer(this.backend.server);
+    return this.backend;
+  }
+
+  /** The project's top folder on this machine, if there is one. */
+  get root(): string | null {
+    if (this.remote) return this.remote.root;
+    return this.broker.policy.path && dirname(this.broker.policy.path);
+  }
 
   call<Schema extends z.ZodObject, Output extends object>(
     tool: Tool<Schema, Output>,
     input: object = {},
+    options: Pick<RemoteCall, "signal" | "isRepeated"> = {},
   ): Promise<Output> {
-    return call(tool, input, { broker: this.broker, caller: LOCAL_CALLER, onProgress: progress });
+    const context = { ...options, onProgress: progress };
+    if (this.remote) return this.remote.call(tool, input, context);
+    return call(tool, input, { ...context, broker: this.broker, caller: LOCAL_CALLER });
+  }
+
+  /** For a command that goes on waiting while its server restarts. Null while the server is away, or once `signal` has aborted. */
+  async unlessAway<Output>(calling: Promise<Output>, signal?: AbortSignal): Promise<Output | null> {
+    const result = await orError(calling);
+    if (!(result instanceof BrokerError)) return result;
+    const isPassing = ["SERVER_UNREACHABLE", "STORE_UNAVAILABLE"].includes(result.code) && this.remote?.hasAnswered;
+    if (!isPassing) throw result;
+    if (!signal?.aborted) progress(`${result.code}: ${result.message}`);
+    await sleep(1000, signal);
+    return null;
   }
 
   /** For a person there is no limit on a result, so the pages of the list under `key` are joined. */
@@ -67,6 +108,8 @@ export function withSession(
   );
   command.action(async () => {
     const { config, json = false } = command.optsWithGlobals();
+    const remote = await openRemote(config);
+    if (remote) return await action(new Session(remote, json)).finally(() => remote.close());
     const broker = await orError(openBroker({ config }));
     if (broker instanceof BrokerError) {
       if (!withoutStore) throw broker;

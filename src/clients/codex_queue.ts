@@ -3,9 +3,8 @@ import { runProgram } from "../base/program.ts";
 import { stateFolder } from "../base/state_folder.ts";
 import { fromUtf8 } from "../base/text.ts";
 import { claimNotice, type Conversation, hasNotice, keepUndelivered } from "../broker/notices.ts";
-import { openBroker } from "../broker/open.ts";
 import type { Queries } from "../store/db.ts";
-import { awaitNews } from "./wait.ts";
+import { awaitNews, openWatch } from "./wait.ts";
 
 interface CodexProcess {
   pid: number;
@@ -75,13 +74,13 @@ function isRunning(pid: number): boolean {
 export async function wakeCodex(): Promise<void> {
   const { conversation, pid, program }: Errand = JSON.parse(Deno.env.get("GPU_BROKER_WAKER") ?? "{}");
   if (!conversation) return;
-  const broker = await openBroker({ config: conversation.policyPath });
-  const news = await awaitNews(broker, conversation, () => isRunning(pid));
+  const watch = await openWatch(conversation);
+  const news = await awaitNews(watch, conversation, () => isRunning(pid));
   if (news.length === 0) return;
   const args = ["queue", "--thread", conversation.id, "--message", news.join("\n")];
   const queued = await runProgram(program, args).catch(() => null);
   if (queued?.code === 0) return;
   // The hook tells it at the next chance, and from then on holds this conversation's turns open.
-  await claimNotice(broker.db, conversation, QUEUE_FAILED);
-  await keepUndelivered(broker.db, conversation, news);
+  await claimNotice(watch.db, conversation, QUEUE_FAILED);
+  await keepUndelivered(watch.db, conversation, news);
 }

@@ -44,13 +44,39 @@ export function openConfig(root: string, name: string): ConfigFile {
   return name.endsWith(".toml") ? new TomlFile(join(root, name)) : new JsonFile(join(root, name));
 }
 
-function registerServer(client: ClientName, policy: Policy): ConfigFile {
+/** What an agent's client is set up for: a policy on this machine, or a checkout that works through a server. */
+export interface Setup {
+  root: string;
+  /** What `serve --stdio` is given as --config. */
+  config: string;
+  syncTimeoutSec: number;
+  /** The variables that the client must pass on, by whether a reference to them can be written now. */
+  variables: { present: string[]; absent: string[] };
+  server?: string;
+}
+
+export function setupOfPolicy({ root, path, settings }: Policy): Setup {
+  return { root, config: path, syncTimeoutSec: settings.sync_timeout_sec, variables: brokerVariables(settings) };
+}
+
+export function setupOfServer(root: string, server: string, syncTimeoutSec: number): Setup {
+  const trust = ["DENO_CERT", "DENO_TLS_CA_STORE"].filter((name) => Deno.env.has(name));
+  return {
+    root,
+    config: root,
+    syncTimeoutSec,
+    server,
+    variables: { present: ["GPU_BROKER_TOKEN", ...trust], absent: [] },
+  };
+}
+
+function registerServer(client: ClientName, setup: Setup): ConfigFile {
   const { table, timeout } = CLIENTS[client];
-  const file = openConfig(policy.root, serversFile(client, policy.root));
+  const file = openConfig(setup.root, serversFile(client, setup.root));
   const at = (...keys: string[]): string[] => [table, SERVER, ...keys];
   const variables = client === "opencode" ? "environment" : "env";
   const old = file.get([table, OLD_SERVER]) as { env?: object; environment?: object; env_vars?: string[] } | undefined;
-  const commandLine = [...selfCommand(), "serve", "--stdio", "--config", policy.path];
+  const commandLine = [...selfCommand(), "serve", "--stdio", "--config", setup.config];
   if (client === "vscode" || client === "claude") file.set(at("type"), "stdio");
   if (client === "opencode") {
     file.set(at("type"), "local");
@@ -60,13 +86,15 @@ function registerServer(client: ClientName, policy: Policy): ConfigFile {
     file.set(at("args"), commandLine.slice(1));
   }
   if (timeout) {
-    const needed = (policy.settings.sync_timeout_sec + TIMEOUT_MARGIN_SEC) * timeout.perSecond;
+    const needed = (setup.syncTimeoutSec + TIMEOUT_MARGIN_SEC) * timeout.perSecond;
     file.set(at(timeout.key), Math.max(needed, Number(file.get(at(timeout.key)) ?? 0)));
   }
   const fillIn = (keys: string[], value: unknown): void =>
     file.get(keys) === undefined ? file.set(keys, value) : undefined;
   for (const [variable, value] of Object.entries(old?.[variables] ?? {})) fillIn(at(variables, variable), value);
-  const { present, absent } = brokerVariables(policy.settings);
+  const serverAt = at(variables, "GPU_BROKER_SERVER");
+  if (setup.server || file.get(serverAt) !== undefined) file.set(serverAt, setup.server);
+  const { present, absent } = setup.variables;
   if (client === "codex") {
     fillIn(at("startup_timeout_sec"), 30);
     // Only Codex drops CUDA_VISIBLE_DEVICES. A reference to it would turn an unset one into an empty one, which means no GPU.
@@ -118,9 +146,9 @@ function claudeSettings(root: string): JsonFile {
 }
 
 /** The files as they should be. Nothing is written here, so that a fault in one file leaves all as they were. */
-export function clientFiles(client: ClientName, policy: Policy): Pick<ConfigFile, "path" | "text">[] {
-  const { root } = policy;
-  const servers = registerServer(client, policy);
+export function clientFiles(client: ClientName, setup: Setup): Pick<ConfigFile, "path" | "text">[] {
+  const { root } = setup;
+  const servers = registerServer(client, setup);
   switch (client) {
     case "codex":
       return [servers, addHooks(new JsonFile(join(root, ".codex/hooks.json")), {}), codexRules(root)];

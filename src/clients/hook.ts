@@ -1,9 +1,10 @@
 import { statOf } from "../base/paths.ts";
 import { stateFolder } from "../base/state_folder.ts";
-import { claimNotice, type Conversation, noteResult, takeNews } from "../broker/notices.ts";
+import { claimNotice, type Conversation, type NewsSource, noteResult, takeNews } from "../broker/notices.ts";
 import { approvalsOf } from "../policy/approvals.ts";
 import { locatePolicy, policyFileOf } from "../policy/locate.ts";
 import { inMainCheckout } from "../policy/worktree.ts";
+import { findLink, remoteFolder } from "../remote/link.ts";
 import type { Db } from "../store/db.ts";
 
 interface HookInput {
@@ -60,21 +61,22 @@ function noteToolUse(
 }
 
 /** The news with which the agent is to go on after its turn. It waits for some, unless Codex can be woken later. */
-async function newsAfterTurn(db: Db, conversation: Conversation, input: HookInput): Promise<string[]> {
+async function newsAfterTurn(
+  db: Db,
+  conversation: Conversation,
+  input: HookInput,
+  newsOf?: NewsSource,
+): Promise<string[]> {
   if (Deno.env.get("GPU_BROKER_HOOK_WAIT") === "off") return [];
   const parent = Deno.ppid;
-  const { news, isWatching } = await takeNews(db, conversation);
+  const { news, isWatching } = await takeNews(db, conversation, newsOf);
   if (news.length || !isWatching) return news;
   if (input.turn_id && input.transcript_path) {
     const { startWaker } = await import("./codex_queue.ts");
     if (await startWaker(db, conversation, input.transcript_path)) return [];
   }
-  const [{ openBroker }, { awaitNews }] = await Promise.all([import("../broker/open.ts"), import("./wait.ts")]);
-  return await awaitNews(
-    await openBroker({ config: conversation.policyPath }),
-    conversation,
-    () => Deno.ppid === parent,
-  );
+  const { awaitNews, openWatch } = await import("./wait.ts");
+  return await awaitNews(await openWatch(conversation), conversation, () => Deno.ppid === parent);
 }
 
 /** Gemini CLI's project settings cannot forbid a command, so its BeforeTool hook does. */
@@ -89,12 +91,16 @@ export async function answerHook(text: string): Promise<HookAnswer> {
   const input: HookInput = JSON.parse(text);
   const { hook_event_name: event, session_id: id } = input;
   if (event === "BeforeTool") return await judgeShellCommand(input);
-  const policyPath = locatePolicy(undefined, input.cwd ?? Deno.cwd());
+  const cwd = input.cwd ?? Deno.cwd();
+  const link = findLink(undefined, cwd);
+  const policyPath = link?.root ?? locatePolicy(undefined, cwd);
   if (!policyPath || !id || !["PreToolUse", "PostToolUse", "Stop"].includes(event!)) return SILENCE;
-  const db = await (await import("../store/open.ts")).openStore(stateFolder());
-  const conversation = { id, policyPath };
+  const { openStore } = await import("../store/open.ts");
+  const db = await (link ? openStore(remoteFolder(), "") : openStore(stateFolder()));
+  const newsOf = link ? (await import("../remote/news.ts")).newsFrom(link.server) : undefined;
+  const conversation = { id, policyPath, server: link?.server };
   if (event === "Stop") {
-    const reason = (await newsAfterTurn(db, conversation, input)).join("\n");
+    const reason = (await newsAfterTurn(db, conversation, input, newsOf)).join("\n");
     if (!reason) return SILENCE;
     // Claude Code runs this hook in the background, and wakes the agent on status 2.
     return input.turn_id
@@ -103,7 +109,8 @@ export async function answerHook(text: string): Promise<HookAnswer> {
   }
   if (event === "PostToolUse") await noteToolUse(db, conversation, input);
   const isQuiet = Deno.env.get("GPU_MCP_HOOK_REMINDER_MODE") === "off";
-  const news = [...await policyDrift(db, conversation), ...(isQuiet ? [] : (await takeNews(db, conversation)).news)];
+  const drift = link ? [] : await policyDrift(db, conversation);
+  const news = [...drift, ...(isQuiet ? [] : (await takeNews(db, conversation, newsOf)).news)];
   const hookSpecificOutput = { hookEventName: event, additionalContext: news.join("\n") };
   return news.length ? { status: 0, stdout: JSON.stringify({ hookSpecificOutput }) } : SILENCE;
 }

@@ -43,10 +43,16 @@ export function whyKeptOff(rental: Rental, job: Job | undefined, now: number): s
     : null;
 }
 
-export async function rentalIsOpen(db: Queries, { node, attempt }: NodeDemand): Promise<Verdict> {
+export function isForOthers({ isPersonal, owner }: Rental, user: string): boolean {
+  return Boolean(isPersonal) && owner !== user;
+}
+
+export async function rentalIsOpen(db: Queries, { node, owner, attempt }: NodeDemand): Promise<Verdict> {
   if (node.target.kind !== "rental") return ADMIT;
   const rental = (await lookUpRental(db, node.id))!;
-  const why = whyKeptOff(rental, attempt, Date.now());
+  const why = isForOthers(rental, owner)
+    ? `is paid from the quota of ${rental.owner}`
+    : whyKeptOff(rental, attempt, Date.now());
   const error = whyNotReady(rental) ?? (why === null ? null : noFreeGpu(`${node.id} ${why}.`));
   return error ? { kind: "wait", error } : ADMIT;
 }

@@ -1,6 +1,8 @@
 import { round, sum } from "../base/collections.ts";
 import { usd } from "../base/text.ts";
 import { BrokerError } from "../errors/error.ts";
+import type { Policy } from "../policy/parse.ts";
+import { howToRaise, quotaOf } from "../policy/quotas.ts";
 import type { Queries } from "../store/db.ts";
 import type { RentalOffer } from "./provider.ts";
 import { errorOf, isLive, type Rental, stoppedAtOf } from "./rental.ts";
@@ -16,7 +18,7 @@ export interface Budget {
   remaining_usd: number;
 }
 
-/** A project's budget, in USD. */
+/** A project's budget or a user's quota, in USD. */
 export interface Funds {
   limit: number;
   spent: number;
@@ -77,7 +79,16 @@ export function remainingOf({ limit, spent, committed }: Funds): number {
 
 /** Read it in the transaction that commits an amount. That is what keeps racing rents within the budget. */
 export async function fundsOf(db: Queries, project: string, limit: number): Promise<Funds> {
-  const rentals = await rentalsChargedTo(db, project);
+  return fundsFor(await rentalsChargedTo(db, project), limit);
+}
+
+/** What the owner's rentals have taken of their `max_usd`. Without one, the limit is infinite. */
+export async function ownFundsOf(db: Queries, { project, settings }: Policy, owner: string): Promise<Funds> {
+  const rentals = (await rentalsChargedTo(db, project)).filter((rental) => rental.owner === owner);
+  return fundsFor(rentals, quotaOf(settings, owner, "max_usd") ?? Infinity);
+}
+
+function fundsFor(rentals: Rental[], limit: number): Funds {
   const now = Date.now();
   return {
     limit,
@@ -103,6 +114,16 @@ export function whyUnaffordable({ limit, spent, committed }: Funds, amount: numb
   return new BrokerError("BUDGET_EXCEEDED", message, {
     hint: "Rent for fewer hours, pick a cheaper offer or destroy a rental. Only a human can raise max_total_usd.",
   });
+}
+
+/** The refusal, if `amount` more does not fit the owner's own funds. */
+export function whyPastDollarQuota(funds: Funds, owner: string, amount: number): BrokerError | null {
+  if (!whyUnaffordable(funds, amount)) return null;
+  const { limit, spent, committed } = funds;
+  const message = `This could cost ${usd(amount)}. Of the max_usd = ${limit} of ${owner}, ${usd(spent)} is spent and ` +
+    `${usd(committed)} is set aside for other rentals.`;
+  const raising = howToRaise(owner, "max_usd", Math.ceil(spent + committed + amount));
+  return new BrokerError("QUOTA_EXCEEDED", message, { hint: `Rent for less, or destroy a rental. ${raising}` });
 }
 
 /** The part of a rental's cost that arose after `since`. */

@@ -8,7 +8,7 @@ import type { CloudSettings } from "../policy/schema.ts";
 import { tomlLine } from "../policy/toml.ts";
 import type { Queries } from "../store/db.ts";
 import { otherStoresNote } from "../store/open.ts";
-import { fundsOf, whyUnaffordable, type WorstCase, worstCase } from "./budget.ts";
+import { fundsOf, ownFundsOf, whyPastDollarQuota, whyUnaffordable, type WorstCase, worstCase } from "./budget.ts";
 import type { CloudContext } from "./context.ts";
 import { queryFor, whyUnusable } from "./offers.ts";
 import type { RentalOffer } from "./provider.ts";
@@ -69,9 +69,11 @@ export function whyTooMany({ max_instances }: CloudSettings, rentals: Rental[]):
   return policyDenied(`${message} Use or destroy one.`, inCloud("max_instances", live.length + 1));
 }
 
-/** Throws unless the budget and `max_instances` have room for one more rental. */
-export async function checkRoom(tx: Queries, { project }: Policy, { cloud, worst }: Quote): Promise<void> {
-  const refusal = whyUnaffordable(await fundsOf(tx, project, cloud.max_total_usd), worst.total) ??
+/** Throws unless the owner's quota, the budget and `max_instances` have room for one more rental. */
+export async function checkRoom(tx: Queries, policy: Policy, owner: string, { cloud, worst }: Quote): Promise<void> {
+  const { project } = policy;
+  const refusal = whyPastDollarQuota(await ownFundsOf(tx, policy, owner), owner, worst.total) ??
+    whyUnaffordable(await fundsOf(tx, project, cloud.max_total_usd), worst.total) ??
     whyTooMany(cloud, await rentalsChargedTo(tx, project));
   if (refusal) throw refusal;
 }
@@ -104,7 +106,7 @@ function checkOffer({ settings }: Policy, { offer, cloud }: Quote): void {
 }
 
 /** Checks a request against the policy and the offer as it is now. */
-export async function quoteFor(context: CloudContext, policy: Policy, input: RentInput): Promise<Quote> {
+export async function quoteFor(context: CloudContext, policy: Policy, owner: string, input: RentInput): Promise<Quote> {
   const { offer_id: id, hours, image, disk_gb: diskGb } = input;
   const { provider: name } = splitProviderId(id);
   if (name === "vast" && (providerIn(id) || !/^\d{1,15}$/.test(id))) {
@@ -139,6 +141,6 @@ export async function quoteFor(context: CloudContext, policy: Policy, input: Ren
   }
   const quoted = quoteOf(general, offer, input);
   checkOffer(policy, quoted);
-  await checkRoom(context.db, policy, quoted);
+  await checkRoom(context.db, policy, owner, quoted);
   return quoted;
 }

@@ -4,6 +4,7 @@ import { quote } from "../base/text.ts";
 import { BrokerError, invalidArgument } from "../errors/error.ts";
 import { cloudFor } from "../policy/cloud.ts";
 import type { Policy } from "../policy/parse.ts";
+import { hasDollarQuotas } from "../policy/quotas.ts";
 import { policyVariables } from "../policy/variables.ts";
 import type { Queries } from "../store/db.ts";
 import { bindKey, earlierResult, releaseKey, type RequestKey } from "../store/request_keys.ts";
@@ -61,12 +62,13 @@ export async function rentQuoted(context: CloudContext, quoted: Quote, options: 
     }
     : null;
   const keys = await rentalKeys(db, context.stateFolder);
-  const rental = rented(await originOf(provider, policy, owner), { ...quoted, setup, forJob: forJob?.id }, Date.now());
+  const order = { ...quoted, setup, forJob: forJob?.id, isPersonal: hasDollarQuotas(policy.settings) || undefined };
+  const rental = rented(await originOf(provider, policy, owner), order, Date.now());
   const label = await db.transaction(async (tx) => {
     const bound = await bindKey(tx, key, rental.label);
     if (bound !== rental.label) return bound;
     await options.checkWanted?.(tx);
-    await checkRoom(tx, policy, quoted);
+    await checkRoom(tx, policy, owner, quoted);
     await saveRental(tx, null, rental);
     return bound;
   }, { durable: true });
@@ -88,7 +90,7 @@ export async function rentQuoted(context: CloudContext, quoted: Quote, options: 
 export async function rent(context: CloudContext, input: RentInput, options: RentOptions): Promise<Rental> {
   const earlier = await earlierResult(context.db, options.key);
   if (earlier) return await getRental(context.db, { label: earlier });
-  return await rentQuoted(context, await quoteFor(context, options.policy, input), options);
+  return await rentQuoted(context, await quoteFor(context, options.policy, options.owner, input), options);
 }
 
 /** Makes a node of an instance that was rented some other way. */

@@ -23,6 +23,8 @@ export interface Terms extends ProjectRef {
   isAdopted: boolean;
   /** The job that it was rented for, if no caller named it. Any job may use it. */
   forJob?: string;
+  /** It is paid from its owner's quota, and so takes no other user's work. */
+  isPersonal?: boolean;
   /** It is interruptible: the provider stops it when someone bids more. */
   isBid?: boolean;
   offerId?: string;

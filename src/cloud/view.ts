@@ -17,6 +17,7 @@ const STALE_MS = paced(40_000, { atLeast: 2000 });
 
 export interface RentalView {
   node_id: string;
+  owner: string;
   state: PublicState;
   model: string;
   gpu_count: number;
@@ -78,6 +79,7 @@ function costPerHour(rental: Rental): number {
 export function rentalView(rental: Rental): RentalView {
   return {
     node_id: nodeIdOf(rental),
+    owner: rental.owner,
     state: publicStateOf(rental),
     model: rental.model,
     gpu_count: rental.gpuCount,

@@ -13,6 +13,7 @@ export const CODES = {
   NO_FREE_GPU: again("Every suitable GPU is in use, or the project holds `max_gpus`."),
   RATE_LIMITED: again("Too many requests, for the token or for the model."),
   PROVIDER_UNAVAILABLE: again("The cloud provider failed or did not answer."),
+  SERVER_UNREACHABLE: again("The broker at `GPU_BROKER_SERVER` did not answer. Its jobs go on."),
   STORE_UNAVAILABLE: again("The store cannot be used at the moment. Running jobs are untouched."),
   WORKLOAD_INTERRUPTED: again("The work was ended from outside: a dead model server, a reboot, preemption."),
 
@@ -57,11 +58,13 @@ export const CODES = {
   SMOKE_REQUIRED: final("A main job needs a successful smoke job, or a reason to skip it."),
   FINGERPRINT_MISMATCH: final("The process is not the one that was inspected."),
   BUDGET_EXCEEDED: final("The rental would pass the approved budget."),
+  QUOTA_EXCEEDED: final("The user's `max_gpus` or `max_usd` under `[users]` has no room for this."),
   OFFER_UNAVAILABLE: final("The offer is gone, or its machine never became usable."),
   PROVIDER_AUTH_FAILED: final("The cloud provider's API key is missing, wrong or expired."),
   RENTAL_IN_USE: final("The rental has running jobs, a reservation, or outputs that are not home."),
   UNAUTHENTICATED: final("The HTTP request has no valid bearer token."),
   STORE_TOO_NEW: final("A later version of gpubroker wrote the store."),
+  VERSION_MISMATCH: final("The broker at `GPU_BROKER_SERVER` is another version of gpubroker than this one."),
   INTERNAL_ERROR: final("A fault in gpubroker."),
 } as const satisfies Record<string, CodeInfo>;
 

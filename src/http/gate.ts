@@ -1,11 +1,8 @@
 import { isIP } from "node:net";
 import { fromUtf8, joinBytes } from "../base/text.ts";
 import { BrokerError, invalidArgument } from "../errors/error.ts";
-import type { Caller, Scope } from "../identity/caller.ts";
-import { findToken } from "../identity/tokens.ts";
-import { ANONYMOUS } from "../inference/handles.ts";
+import { ANONYMOUS, type Caller } from "../identity/caller.ts";
 import { guessRequestId, MAX_REQUEST_BYTES, rpcRefusal, tooDeep, tooLarge } from "../mcp/limits.ts";
-import type { Queries } from "../store/db.ts";
 import type { RateLimiter } from "./rate_limit.ts";
 
 /** What a request must get past before a route sees it. Each check throws the response that refuses it. */
@@ -69,25 +66,10 @@ export function checkRate(limiter: RateLimiter, key: string): void {
   );
 }
 
-export const ANYONE: Caller = { name: ANONYMOUS, via: "http", scope: "rent" };
+export const ANYONE: Caller = { name: ANONYMOUS, user: ANONYMOUS, via: "http", scope: "rent" };
 
 export function bearerToken({ headers }: Request): string | undefined {
   return /^Bearer +(\S{1,200})$/i.exec(headers.get("authorization") ?? "")?.[1];
-}
-
-/** Null for a missing, unknown or revoked token. The store is asked each time, so a revocation holds at once. */
-export async function authenticate(request: Request, db: () => Promise<Queries>): Promise<Caller | null> {
-  const token = bearerToken(request);
-  const found = token && await findToken(await db(), token);
-  return found ? { name: `token:${found.name}`, via: "http", scope: found.scope as Scope } : null;
-}
-
-export function unauthenticated(): HttpRefusal {
-  const hint = "Send `Authorization: Bearer TOKEN`. A human makes one with `gpubroker token create NAME`.";
-  return new HttpRefusal(
-    401,
-    new BrokerError("UNAUTHENTICATED", "The bearer token is missing, unknown or revoked.", { hint }),
-  );
 }
 
 async function readBounded({ body }: Request): Promise<string> {
@@ -107,6 +89,10 @@ export async function readJson(request: Request): Promise<unknown> {
   const length = Number(request.headers.get("content-length") ?? NaN);
   if (length > 4 * MAX_REQUEST_BYTES) throw new HttpRefusal(413, tooLarge());
   const text = length <= MAX_REQUEST_BYTES ? await request.text() : await readBounded(request);
+  return parseJson(text);
+}
+
+export function parseJson(text: string): unknown {
   const depthFault = tooDeep(text);
   if (depthFault) throw new HttpRefusal(400, depthFault, guessRequestId(text.slice(0, 512), text.slice(-512)));
   try {

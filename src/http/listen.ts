@@ -7,15 +7,25 @@ export interface ListenOptions {
   tls?: { cert: string; key: string };
 }
 
+/** Where a request comes from. */
+export interface Peer {
+  remote: string;
+  /** Resolves once the answer has been sent, or the client has left. */
+  completed: Promise<void>;
+}
+
+export type Route = (request: Request, peer: Peer) => Promise<Response>;
+
 /** Starts a server. `origin` is its address, with the port that it got. */
 export function listen(
   { hostname, port, tls }: ListenOptions,
-  route: (request: Request, remote: string) => Promise<Response>,
+  route: Route,
 ): { server: Deno.HttpServer; origin: string } {
   try {
     const server = Deno.serve(
       { hostname, port, ...tls, onListen: () => {} },
-      (request, { remoteAddr }) => route(request, remoteAddr.hostname),
+      (request, { remoteAddr, completed }) =>
+        route(request, { remote: remoteAddr.hostname, completed: completed.catch(() => {}) }),
     );
     const host = hostname.includes(":") ? `[${hostname}]` : hostname;
     return { server, origin: `${tls ? "https" : "http"}://${host}:${server.addr.port}` };

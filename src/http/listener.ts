@@ -5,26 +5,20 @@ import {
   type Server,
   WebStandardStreamableHTTPServerTransport,
 } from "@modelcontextprotocol/server";
-import { Counter, Gauge, Histogram, Registry } from "prom-client";
 import type { Broker } from "../broker/broker.ts";
 import { BrokerError, invalidArgument, orError, toBrokerError } from "../errors/error.ts";
 import type { Caller } from "../identity/caller.ts";
-import { createServer, errorResult } from "../mcp/server.ts";
+import { callsAs, createServer, errorResult } from "../mcp/server.ts";
+import { API_PATH } from "../remote/wire.ts";
+import { answerApi, apiRefusal } from "./api.ts";
 import { dashboardRoutes } from "./dashboard/routes.ts";
-import {
-  ANYONE,
-  authenticate,
-  checkHostAndOrigin,
-  checkRate,
-  HttpRefusal,
-  isLoopback,
-  readJson,
-  unauthenticated,
-} from "./gate.ts";
-import { listen, type ListenOptions } from "./listen.ts";
+import { ANYONE, checkHostAndOrigin, checkRate, HttpRefusal, isLoopback, readJson } from "./gate.ts";
+import { listen, type ListenOptions, type Peer } from "./listen.ts";
+import { Metrics } from "./metrics.ts";
 import { errorResponse, refusalOf } from "./openai/errors.ts";
 import { answerOpenAi } from "./openai/routes.ts";
 import { RateLimiter } from "./rate_limit.ts";
+import { TokenCheck } from "./token_check.ts";
 
 export interface HttpOptions extends ListenOptions {
   allowedHosts: string[];
@@ -37,42 +31,15 @@ export interface HttpOptions extends ListenOptions {
   log(event: string, fields: Record<string, unknown>): void;
 }
 
-type LogEntry = { remote: string } & Record<string, unknown>;
+/** One request. `entry` becomes its line in the log. */
+interface Exchange {
+  request: Request;
+  url: URL;
+  peer: Peer;
+  entry: Record<string, unknown>;
+}
 
 const PLAIN_NAME = /^[\w./-]{1,100}$/;
-
-function createMetrics(): { registry: Registry; requests: Counter; calls: Counter; seconds: Histogram } {
-  const registry = new Registry();
-  const registers = [registry];
-  new Gauge({
-    name: "process_resident_memory_bytes",
-    help: "Resident memory",
-    registers,
-    collect(): void {
-      this.set(Deno.memoryUsage().rss);
-    },
-  });
-  return {
-    registry,
-    requests: new Counter({
-      name: "gpubroker_http_requests_total",
-      help: "Requests to /mcp and /v1 by status",
-      labelNames: ["status"],
-      registers,
-    }),
-    calls: new Counter({
-      name: "gpubroker_tool_calls_total",
-      help: "Tool calls by result: ok or an error code",
-      labelNames: ["tool", "result"],
-      registers,
-    }),
-    seconds: new Histogram({
-      name: "gpubroker_http_request_seconds",
-      help: "Time until the answer to such a request begins",
-      registers,
-    }),
-  };
-}
 
 /** Without the body, which is parsed already, and without the signal, which Deno aborts after every answer. */
 function bodiless({ url, headers }: Request): Request {
@@ -119,37 +86,42 @@ function routingOf({ headers }: Request, body: unknown): Record<string, string> 
   return Object.fromEntries(Object.entries(found).filter((entry): entry is [string, string] => entry[1] !== null));
 }
 
-/** Stateless Streamable HTTP at /mcp, models at /v1, and the dashboard at /ui. Resolves once it has drained. */
+/** Stateless Streamable HTTP at /mcp, remote clients at /api, models at /v1, and the dashboard at /ui. Resolves once it has drained. */
 export async function serveOverHttp(options: HttpOptions): Promise<void> {
   const { broker, log, draining } = options;
-  const metrics = createMetrics();
+  const metrics = new Metrics(broker);
   const limiter = new RateLimiter(options.rateLimit);
-  const serverFor = (caller: Caller): Server =>
-    createServer({ broker, caller, onCall: (tool, result) => metrics.calls.inc({ tool, result }) });
+  const tokens = new TokenCheck(broker);
+  const onCall = (tool: string, result: string): void => metrics.calls.inc({ tool, result });
+  const serverFor = (caller: Caller): Server => createServer({ callTool: callsAs(caller, broker), onCall });
   const modern = createMcpHandler(({ authInfo }) => serverFor(authInfo!.extra!.caller as Caller), {
     legacy: "reject",
   });
   const exposure = { isPublic: !isLoopback(options.hostname) };
   // The dashboard shows jobs' files, so it asks for a token even where MCP does not.
-  const callerOf = (request: Request): Promise<Caller | null> => authenticate(request, async () => (await broker()).db);
-  const dashboard = dashboardRoutes({ ...options, limiter, callerOf });
+  const dashboard = dashboardRoutes({
+    ...options,
+    limiter,
+    callerOf: (request, completed) => tokens.callerOf(request, completed),
+  });
   let inFlight = 0;
   const closeIfDrained = (): void => void (draining.aborted && inFlight === 0 && modern.close());
 
   /** Gives an error, instead of throwing it, if the store cannot say whose token it is. */
-  async function admit(request: Request, url: URL, entry: LogEntry): Promise<Caller | BrokerError> {
+  async function admit({ request, url, peer, entry }: Exchange): Promise<Caller | BrokerError> {
     checkHostAndOrigin(request, url, options.allowedHosts, exposure);
-    const caller = options.auth ? await orError(callerOf(request)) : ANYONE;
+    const caller = options.auth ? await orError(tokens.callerOf(request, peer.completed)) : ANYONE;
     if (caller instanceof BrokerError) return uncheckable(caller);
-    checkRate(limiter, caller?.name ?? entry.remote);
-    if (!caller) throw unauthenticated();
+    checkRate(limiter, caller instanceof HttpRefusal ? peer.remote : caller.name);
+    if (caller instanceof HttpRefusal) throw caller;
     entry.caller = caller.name;
     return caller;
   }
 
-  async function answerV1(request: Request, url: URL, entry: LogEntry): Promise<Response> {
+  async function answerV1(exchange: Exchange): Promise<Response> {
+    const { request, url, entry } = exchange;
     try {
-      const caller = await admit(request, url, entry);
+      const caller = await admit(exchange);
       if (caller instanceof BrokerError) throw new HttpRefusal(503, caller);
       return await answerOpenAi({ request, path: url.pathname, broker: await broker(), caller, entry, log });
     } catch (cause) {
@@ -159,8 +131,23 @@ export async function serveOverHttp(options: HttpOptions): Promise<void> {
     }
   }
 
-  async function answerMcp(request: Request, url: URL, entry: LogEntry): Promise<Response> {
-    const caller = await admit(request, url, entry);
+  async function answerRemote(exchange: Exchange): Promise<Response> {
+    const { request, url: { pathname: path }, entry } = exchange;
+    entry.route = path.slice(0, 100);
+    try {
+      const caller = await admit(exchange);
+      if (caller instanceof BrokerError) throw new HttpRefusal(503, caller);
+      return await answerApi({ request, path, broker: await broker(), caller, onCall });
+    } catch (cause) {
+      const refusal = cause instanceof HttpRefusal ? cause : refusalOf(toBrokerError(cause));
+      entry.code = refusal.error.code;
+      return apiRefusal(refusal);
+    }
+  }
+
+  async function answerMcp(exchange: Exchange): Promise<Response> {
+    const { request, entry } = exchange;
+    const caller = await admit(exchange);
     if (caller instanceof BrokerError) return await refuseUnchecked(request, caller);
     if (request.method !== "POST") return new Response(null, { status: 405, headers: { Allow: "POST" } });
     const parsedBody = await readJson(request);
@@ -177,19 +164,21 @@ export async function serveOverHttp(options: HttpOptions): Promise<void> {
     return response;
   }
 
-  async function route(request: Request, remote: string): Promise<Response> {
+  function answererOf(path: string): ((exchange: Exchange) => Promise<Response>) | null {
+    if (path === "/mcp") return answerMcp;
+    if (path.startsWith(API_PATH)) return answerRemote;
+    return /^\/v1(\/|$)/.test(path) ? answerV1 : null;
+  }
+
+  async function route(request: Request, peer: Peer): Promise<Response> {
     const url = URL.parse(request.url) ?? new URL("http://invalid/mcp");
     if (url.pathname === "/healthz") {
       return Response.json({ status: draining.aborted ? "draining" : "ok" }, { status: draining.aborted ? 503 : 200 });
     }
-    if (url.pathname === "/metrics") {
-      return new Response(await metrics.registry.metrics(), {
-        headers: { "Content-Type": metrics.registry.contentType },
-      });
-    }
-    if (/^\/ui(\/|$)/.test(url.pathname)) return await dashboard(request, remote);
-    const isForModels = /^\/v1(\/|$)/.test(url.pathname);
-    if (url.pathname !== "/mcp" && !isForModels) {
+    if (url.pathname === "/metrics") return await metrics.response();
+    if (/^\/ui(\/|$)/.test(url.pathname)) return await dashboard(request, peer);
+    const answer = answererOf(url.pathname);
+    if (!answer) {
       return new HttpRefusal(
         404,
         invalidArgument(
@@ -198,9 +187,9 @@ export async function serveOverHttp(options: HttpOptions): Promise<void> {
         ),
       ).response();
     }
-    const [began, entry] = [performance.now(), { remote }];
+    const [began, entry] = [performance.now(), { remote: peer.remote }];
     inFlight++;
-    const response = await (isForModels ? answerV1 : answerMcp)(request, url, entry).catch((cause) => {
+    const response = await answer({ request, url, peer, entry }).catch((cause) => {
       const refusal = cause instanceof HttpRefusal
         ? cause
         : new HttpRefusal(toBrokerError(cause).body.retryable ? 503 : 500, toBrokerError(cause));

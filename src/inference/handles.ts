@@ -4,7 +4,7 @@ import { randomToken } from "../base/ids.ts";
 import { readTextIfExists } from "../base/paths.ts";
 import { fromUtf8, utf8 } from "../base/text.ts";
 import { BrokerError } from "../errors/error.ts";
-import type { Caller } from "../identity/caller.ts";
+import { ANONYMOUS, type Caller } from "../identity/caller.ts";
 
 export interface Claims {
   node: string;
@@ -82,8 +82,6 @@ export class Handles {
   }
 }
 
-export const ANONYMOUS = "anonymous";
-
-export function callerClaim({ via, name }: Caller): string | undefined {
-  return via === "http" && name !== ANONYMOUS ? name : undefined;
+export function callerClaim({ via, user }: Caller): string | undefined {
+  return via === "http" && user !== ANONYMOUS ? user : undefined;
 }

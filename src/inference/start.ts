@@ -1,6 +1,6 @@
 import { BrokerError } from "../errors/error.ts";
 import type { JobContext } from "../jobs/context.ts";
-import { judgeAtCommit } from "../jobs/schedule/admission.ts";
+import { judge, judgeAtCommit, type NodeDemand } from "../jobs/schedule/admission.ts";
 import { judgeEarly } from "../jobs/schedule/dispatch.ts";
 import { dropHold, putHold } from "../jobs/schedule/limits.ts";
 import { askNode } from "../jobs/schedule/placement.ts";
@@ -12,6 +12,7 @@ import type { Node } from "../nodes/node.ts";
 import { type NodeOffer, noFreeGpu } from "../nodes/runners/offer.ts";
 import type { RunSpec, RunStart } from "../nodes/runners/run.ts";
 import type { Policy } from "../policy/parse.ts";
+import { quotaOf } from "../policy/quotas.ts";
 import { refOf } from "../policy/source.ts";
 import { policyVariables } from "../policy/variables.ts";
 import { environmentFiles } from "../workspace/environment/recipe.ts";
@@ -59,10 +60,24 @@ async function bestOffer(
   throw last!.refusal;
 }
 
+function demandOf({ policy, node, gpuCount, owner, model }: ReserveRequest, id: string): NodeDemand {
+  return { policy, owner, gpuCount, holdId: id, node, isModel: model !== undefined };
+}
+
+/** Refuses before any upload what no model can give way for: a node that is closed, or a quota that is full. */
+async function checkWorthPreparing(context: JobContext, request: ReserveRequest, id: string): Promise<void> {
+  const onNode = await judge(context.db, context.rules.onNode, demandOf(request, id));
+  if (onNode.kind !== "admit") throw onNode.error;
+  if (quotaOf(request.policy.settings, request.owner, "max_gpus") === undefined) return;
+  const early = await judgeEarly(context, demandOf(request, id));
+  if (early.kind !== "admit" && early.error.code === "QUOTA_EXCEEDED") throw early.error;
+}
+
 /** Brings the project to the node, takes GPUs there, and starts the loop that runs the workloads. */
 export async function startReservation(context: JobContext, request: ReserveRequest, id: string): Promise<RunStart> {
   const { policy, node, ttlSec, gpuCount, model } = request;
   const labelName = model ? `model ${Object.keys(policy.settings.workloads)[0]}` : "reservation";
+  await checkWorthPreparing(context, request, id);
   await bestOffer(context, request);
   const scripts = workloadScripts(policy);
   const { id: snapshotId } = await context.snapshots.take(policy, [
@@ -112,10 +127,11 @@ export async function startReservation(context: JobContext, request: ReserveRequ
 /** Makes the reservation count toward `max_gpus`, or renews that. */
 export async function hold(
   context: JobContext,
-  { policy, node, ttlSec, gpuCount, owner }: ReserveRequest,
+  request: ReserveRequest,
   id: string,
 ): Promise<void> {
-  const demand = { policy, gpuCount, holdId: id, node };
+  const { policy, node, ttlSec, gpuCount, owner } = request;
+  const demand = demandOf(request, id);
   let early = await judgeEarly(context, demand);
   while (early.kind === "wait" && await context.freeIdleGpu({ policy, gpuCount, wants: early.wants ?? [] })) {
     early = await judgeEarly(context, demand);
@@ -124,15 +140,10 @@ export async function hold(
   await context.db.transaction(async (tx) => {
     const verdict = await judgeAtCommit(tx, context.rules, demand);
     if (verdict.kind !== "admit") throw verdict.error;
-    await putHold(tx, {
-      id,
-      project: policy.project,
-      owner,
-      target: node.target,
-      gpuCount,
-      expiresAt: Date.now() + ttlSec * 1000,
-    });
-    await recordNode(tx, { id, project: policy.project, owner }, node.target);
+    const expiresAt = Date.now() + ttlSec * 1000;
+    const held = { id, project: policy.project, owner, target: node.target, gpuCount, expiresAt };
+    await putHold(tx, held);
+    await recordNode(tx, held);
     await context.afterHold(tx, node.target, policy);
   }, { durable: true });
 }

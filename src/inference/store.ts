@@ -1,4 +1,5 @@
 import type { ErrorBody } from "../errors/error.ts";
+import type { Hold } from "../jobs/schedule/limits.ts";
 import type { Target } from "../nodes/target.ts";
 import { insert, placeholders, type Queries, type Value } from "../store/db.ts";
 
@@ -91,9 +92,33 @@ export function pastReservations(db: Queries, names: string[], named: string): P
 }
 
 /** Call it in the transaction that writes the hold. */
-export async function recordNode(tx: Queries, identity: Identity, target: Target): Promise<void> {
-  const row = { ...identity, created_at: Date.now(), target: JSON.stringify(target) };
-  await insert(tx, "reservations", [row], "ON CONFLICT (id) DO UPDATE SET target = excluded.target");
+export async function recordNode(
+  tx: Queries,
+  { id, project, owner, target, gpuCount, expiresAt }: Hold,
+): Promise<void> {
+  const held = { target: JSON.stringify(target), gpu_count: gpuCount, ends_at: expiresAt };
+  const replace = "target = excluded.target, gpu_count = excluded.gpu_count, ends_at = excluded.ends_at";
+  const row = { id, project, owner, created_at: Date.now(), ...held };
+  await insert(tx, "reservations", [row], `ON CONFLICT (id) DO UPDATE SET ${replace}`);
+}
+
+/** The live reservations of every project, without models. */
+export function reservationsOwnedBy(db: Queries, owner: string): Promise<Reservation[]> {
+  return selectLive(db, (table) => `${table}.owner = ? AND r.model_key IS NULL`, [owner]);
+}
+
+export interface HeldTime extends Identity {
+  target: string;
+  gpu_count: number;
+  created_at: number;
+  /** For one that is live, when it expires. */
+  ends_at: number;
+}
+
+/** The reservations and models of every project that had GPUs after `since`, in epoch ms. */
+export function heldSince(db: Queries, since: number): Promise<HeldTime[]> {
+  const columns = "id, project, owner, target, gpu_count, created_at, ends_at";
+  return db.query<HeldTime>(`SELECT ${columns} FROM reservations WHERE ends_at > ? AND target IS NOT NULL`, [since]);
 }
 
 /** Until `claimedUntil`, other brokers leave the start of this replica to the caller. */

@@ -1,8 +1,9 @@
 import { errorBody } from "../errors/error.ts";
-import { resolveScript } from "../jobs/submit/entry.ts";
+import { findScript } from "../jobs/submit/entry.ts";
 import type { RunSpec } from "../nodes/runners/run.ts";
 import type { Policy } from "../policy/parse.ts";
 import type { Settings } from "../policy/schema.ts";
+import { treeOnDisk } from "../workspace/snapshot/code_tree.ts";
 
 const MAX_LEFT_BEHIND = 200;
 
@@ -10,7 +11,7 @@ const MAX_LEFT_BEHIND = 200;
 export function workloadScripts(policy: Policy): Map<string, string> {
   return new Map(
     Object.entries(policy.settings.workloads).flatMap(([name, { script }]) =>
-      script ? [[name, resolveScript(policy, script).file]] : []
+      script ? [[name, findScript(policy, treeOnDisk(policy.root), script)]] : []
     ),
   );
 }

@@ -51,6 +51,10 @@ export interface Placement {
   /** As the host spells them. */
   writable: string[];
   leftBehind: string[];
+  /** The file that notes this launch outside the store. */
+  launchNote?: string;
+  /** It was read from that note, after the store had forgotten the launch. */
+  isRecovered?: true;
 }
 
 /** The run that builds an attempt's environment. Its log stands for the attempt's, until that has one. */
@@ -61,6 +65,8 @@ export interface BuildRun {
 
 /** In `wants`: the next GPU that the project's `max_gpus` allows, wherever it is. */
 export const PROJECT_LIMIT = "*";
+/** In `wants`: the next GPU that its owner's quota allows. */
+export const OWNER_LIMIT = "@";
 
 /** How renting for a waiting job stands. */
 export interface RentNote {
@@ -74,7 +80,7 @@ export interface Waiting {
   stage: "waiting";
   lifecycle: "queued";
   waitingFor: string;
-  /** What later jobs must leave alone: GPUs by uuid, a node's other places, or `PROJECT_LIMIT`. */
+  /** What later jobs must leave alone: GPUs by uuid, a node's other places, `PROJECT_LIMIT` or `OWNER_LIMIT`. */
   wants: string[];
   build?: BuildRun;
   /** It may rent, and all that it lacks is a GPU. */

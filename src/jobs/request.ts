@@ -1,3 +1,4 @@
+import { keyOf } from "../base/hash.ts";
 import type { ErrorCode } from "../errors/codes.ts";
 import type { Needs } from "../nodes/runners/offer.ts";
 import type { Access } from "../nodes/target.ts";
@@ -82,6 +83,8 @@ export interface JobRequest {
   queuesAfterBuild?: boolean;
   role: Role;
   snapshotId: string;
+  /** The code was sent from another machine, and is not that of the project's folder. */
+  isUploaded?: boolean;
   codeHash: string;
   preparedAt: number;
   log: Place;
@@ -178,6 +181,13 @@ export function needsOf({ gpuCount, nodeCount, gpuIndex, minVramGb, shareVramGb,
     aboveVramGb,
     avoidedGpus,
   };
+}
+
+/** The same for requests that ask the same of the nodes. */
+export function demandKeyOf(request: JobRequest): string {
+  const { host, environment, variableMarks, access, queue } = request;
+  const renting = request.rent ? [allowsBids(request), request.timeLimitSec] : [];
+  return keyOf([needsOf(request), host, environment?.key, variableMarks, access, queue, ...renting], 16);
 }
 
 export function needOf(settings: EnvironmentSettings, snapshotId: string, entry: Entry): EnvironmentNeed {

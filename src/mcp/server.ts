@@ -20,7 +20,7 @@ import type { Caller } from "../identity/caller.ts";
 import { TOOLS } from "../tools/all.ts";
 import { AnswerNeeded, call } from "../tools/call.ts";
 import { inputSchemaOf } from "../tools/input_schema.ts";
-import type { Confirm, QuestionRoom } from "../tools/tool.ts";
+import type { AnyTool, CallContext, Confirm, QuestionRoom } from "../tools/tool.ts";
 
 /** Codex shows only the first 512 characters for certain, so those stand alone. */
 const INSTRUCTIONS = `Runs Python on GPUs within limits that a human approved; use it instead of ssh. \
@@ -85,15 +85,27 @@ function conversationOf({ mcpReq }: ServerContext): string | undefined {
   return typeof thread === "string" ? thread : Deno.env.get("CLAUDE_CODE_SESSION_ID");
 }
 
+/** Calls a tool, in this process or through another broker. */
+export type CallTool = (
+  tool: AnyTool,
+  input: unknown,
+  context: Omit<CallContext, "broker" | "caller">,
+) => Promise<Record<string, unknown>>;
+
+/** `broker` gives a promise, so that a store that cannot be opened fails calls and not the server. */
+export function callsAs(caller: Caller, broker: () => Promise<Broker>): CallTool {
+  return async (tool, input, context) => await call(tool, input, { ...context, broker: await broker(), caller });
+}
+
 export interface ServerOptions {
-  /** A promise, so that a store that cannot be opened fails calls and not the server. */
-  broker(): Promise<Broker>;
-  caller: Caller;
+  callTool: CallTool;
+  /** The client is this process's parent, and can put a question to its human. Default: false. */
+  isStdio?: boolean;
   onCall?(tool: string, result: string): void;
 }
 
 /** The low-level server, because the high-level one reports invalid arguments as plain text. */
-export function createServer({ broker, caller, onCall }: ServerOptions): Server {
+export function createServer({ callTool, isStdio, onCall }: ServerOptions): Server {
   const server = new Server({ name: "gpubroker", version: VERSION }, {
     capabilities: { tools: {} },
     instructions: INSTRUCTIONS,
@@ -113,19 +125,14 @@ export function createServer({ broker, caller, onCall }: ServerOptions): Server 
       );
     }
     try {
-      const local = caller.via === "stdio"
+      const local = isStdio
         ? {
           confirm: confirmThrough(server, context),
           questionRoom: questionRoomOf(server, context),
           conversation: conversationOf(context),
         }
         : {};
-      const output = await call(tool, params.arguments, {
-        broker: await broker(),
-        caller,
-        signal: context.mcpReq.signal,
-        ...local,
-      });
+      const output = await callTool(tool, params.arguments, { signal: context.mcpReq.signal, ...local });
       onCall?.(tool.name, "ok");
       const text = JSON.stringify(tool.text?.(output) ?? output);
       return {

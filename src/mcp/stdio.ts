@@ -4,8 +4,9 @@ import { TIMED_OUT, within } from "../base/async.ts";
 import { fromUtf8, joinBytes, utf8 } from "../base/text.ts";
 import type { Broker } from "../broker/broker.ts";
 import { type BrokerError, invalidArgument } from "../errors/error.ts";
+import { localCaller } from "../identity/caller.ts";
 import { guessRequestId, MAX_REQUEST_BYTES, rpcRefusal, tooDeep, tooLarge } from "./limits.ts";
-import { createServer, errorResult } from "./server.ts";
+import { callsAs, type CallTool, createServer, errorResult } from "./server.ts";
 
 const NEWLINE = 10;
 const EDGE_BYTES = 512;
@@ -95,9 +96,13 @@ class LineTransport implements Transport {
 }
 
 /** Serves both protocol eras until stdin ends. Nothing but protocol is written to stdout. */
-export function serveOverStdio(broker: () => Promise<Broker>): Promise<void> {
+export function serveOverStdio(callTool: CallTool): Promise<void> {
   console.log = console.info = console.debug = console.error;
   const transport = new LineTransport();
-  serveStdio(() => createServer({ broker, caller: { name: "local", via: "stdio", scope: "rent" } }), { transport });
+  serveStdio(() => createServer({ callTool, isStdio: true }), { transport });
   return transport.ended.promise;
+}
+
+export function serveOwnBroker(broker: () => Promise<Broker>): Promise<void> {
+  return serveOverStdio(callsAs(localCaller("stdio"), broker));
 }

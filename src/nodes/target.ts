@@ -97,6 +97,12 @@ export function isThisMachine(destination: string): boolean {
   return /^(localhost|::1|127(\.\d+){3})$/.test(host) || host === own || host === firstLabel(own);
 }
 
+/** Whether two nodes' ids name one machine, as `gpu01` and `me@gpu01.lab.org` do. Two aliases for it do not. */
+export function isSameHost(one: string, other: string): boolean {
+  const [a, b] = [one, other].map((id) => isThisMachine(hostPart(id)) ? "localhost" : hostPart(id));
+  return a === b || firstLabel(a) === b || a === firstLabel(b);
+}
+
 export function loginTo(destination: string, access: Access): SshLogin | null {
   const { python: _python, visibleDevices: _devices, ...login } = access;
   return isThisMachine(destination) ? null : { destination, ...login };

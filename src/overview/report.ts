@@ -24,6 +24,8 @@ const LISTS = ["best", "failures", "attention", "warnings"] as const;
 
 export interface Report {
   project: string;
+  /** Set if it covers one user's work alone. */
+  owner?: string;
   since: string;
   counts: Partial<Record<Lifecycle, number>>;
   /** How many of the cancelled jobs were stopped early by their sweeps. */
@@ -71,13 +73,15 @@ async function failureGroups(db: Db, period: Period, jobs: Tally[]): Promise<Fai
 
 /** What the project's jobs and rentals have done in the period. It needs `fillSummaries`. */
 export async function buildReport(db: Db, period: Period, asked: Preference, attention: Attention[]): Promise<Report> {
-  const { project, since } = period;
+  const { project, since, onlyOwner } = period;
   const attempts = await tallies(db, period);
   const jobs = attempts.filter(({ latest }) => latest);
   const runningSec = (await atStages(db, period, ["placed"])).map((attempt) => gpuSeconds(attempt, since));
-  const costs = (await rentalsChargedTo(db, project)).map((rental) => spentSince(rental, since, Date.now()));
+  const costs = (await rentalsChargedTo(db, project)).filter(({ owner }) => owner === (onlyOwner ?? owner))
+    .map((rental) => spentSince(rental, since, Date.now()));
   return {
     project,
+    owner: onlyOwner,
     since: isoTime(since),
     counts: Object.fromEntries(
       [...Map.groupBy(jobs, ({ lifecycle }) => lifecycle)].map(([lifecycle, rows]) => [lifecycle, countOf(rows)]),

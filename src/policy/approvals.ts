@@ -52,6 +52,11 @@ export async function lastApprovedAt(db: Queries, project: string): Promise<numb
   return (await db.query<{ at: number | null }>(sql, [project]))[0].at ?? 0;
 }
 
+/** Every name that a project of the store has had. */
+export async function allProjectNames(db: Queries): Promise<string[]> {
+  return (await db.query<{ project: string }>("SELECT DISTINCT project FROM approvals")).map(({ project }) => project);
+}
+
 /** One policy file for each project in the store: the one that was approved last. */
 export async function approvedPolicyPaths(db: Queries): Promise<string[]> {
   const rows = await db.query<{ project: string; policy_path: string }>(

@@ -46,6 +46,9 @@ function show(value: unknown): string {
 const INSTALLS = "hosts download and install the third-party code that this file names, as it is at each launch. " +
   "The install runs with network access, outside the guard, and an agent that can edit the file chooses the packages";
 
+const UPLOADS =
+  "whoever has a token with the run scope can send code of their own, which runs under this broker's login";
+
 const UNCONFINED = "without Landlock, a job's native code and other programs can write wherever the login can";
 
 /** Every value that applies, defaults included. */
@@ -56,6 +59,7 @@ export function describePolicy(policy: Policy): string[] {
     ...values.map(([key, value]) => `${key} = ${show(value)}`),
     ...(values.some(([key]) => isConfinement(key)) ? [`confinement: ${UNCONFINED}`] : []),
     ...(environment ? [`environment: ${INSTALLS}`] : []),
+    ...(policy.settings.accept_uploads ? [`accept_uploads: ${UPLOADS}`] : []),
     ...(python || environment ? [] : ["python: GPU_MCP_PYTHON, else the project's .venv, else python3"]),
     ...(max_gpus ? [] : ["max_gpus: no limit"]),
     ...(max_job_sec ? [] : ["max_job_sec: no limit"]),
@@ -76,11 +80,12 @@ type Change = [kind: typeof KINDS[number], text: string];
 const NAME = String.raw`(?:[\w-]+|"(?:[^"\\]|\\.)*")`;
 /** Tables that allow something by being there. */
 const GRANT = new RegExp(String.raw`^(?:cloud|notify|(?:slurm|workloads)\.${NAME})(?=\.)`);
+const USER_TABLE = new RegExp(String.raw`^users\.${NAME}\.`);
 const HOST = new RegExp(String.raw`^hosts\.(${NAME})\.`);
 
 /** The key without the name that the user gave its table: `hosts.gpu01.python` is `hosts.python`. */
 function schemaKey(key: string): string {
-  return key.replace(new RegExp(String.raw`^(hosts|slurm|workloads)\.${NAME}`), "$1").replace(
+  return key.replace(new RegExp(String.raw`^(hosts|slurm|workloads|users)\.${NAME}`), "$1").replace(
     /^cloud\.runpod\./,
     "cloud.",
   );
@@ -94,7 +99,7 @@ function isConfinement(key: string): boolean {
 const ALLOW_LISTS = /^(nodes|\w+_roots|allowed_\w+|cloud\.(images|providers)|hosts\.gpu_indices)$/;
 /** Numbers that allow more as they grow. */
 const CEILINGS =
-  /^((cloud\.|slurm\.|workloads\.)?max_\w+|busy_memory_mib|workloads\.(gpu_count|idle_sec)|cloud\.(disk_gb|idle_minutes|keep_stopped_hours))$/;
+  /^((cloud\.|slurm\.|workloads\.|users\.)?max_\w+|busy_memory_mib|workloads\.(gpu_count|idle_sec)|cloud\.(disk_gb|idle_minutes|keep_stopped_hours))$/;
 /** Each new value is one more program that may run, or one more machine that is logged in to or told of jobs. */
 const PERMISSIONS = /^(workloads\.(script|serve)|cloud\.setup|slurm\.login|notify\.url)$/;
 
@@ -139,6 +144,7 @@ function changesOf(key: string, before: unknown, after: unknown): Change[] {
   }
   if (key === "min_free_memory_mib") return [[Number(after) < Number(before) ? WIDER : LIMITED, text]];
   if (key.startsWith("allow_")) return [after ? [WIDER, text] : [WITHDRAWN, `${key} (now false)`]];
+  if (key === "accept_uploads") return [after ? [WIDER, `${text}: ${UPLOADS}`] : [WITHDRAWN, `${key} (now false)`]];
   if (key === "project") return [[WIDER, `${text}, which starts a new budget and a new count for max_gpus`]];
   return [[PERMISSIONS.test(meaning) && after !== undefined ? WIDER : CHANGED, text]];
 }
@@ -162,8 +168,8 @@ export function diffPolicies(before: Policy, after: Policy): string[] {
       return [[WIDER, `${key} = ${show(next.get(key))} (was unset)`]];
     }
     if (host && !nodes.has(host)) return [[CHANGED, `[hosts.${host}] is removed`]];
-    // Where a provider's own table has no value, that of [cloud] holds.
-    const general = key.replace(/^cloud\.runpod\./, "cloud.");
+    // Where a provider's or a user's own table has no value, that of [cloud] or of [users."*"] holds.
+    const general = key.replace(/^cloud\.runpod\./, "cloud.").replace(USER_TABLE, 'users."*".');
     return changesOf(key, old.get(key) ?? old.get(general), next.get(key) ?? next.get(general));
   });
   const lines = KINDS.flatMap((kind) => changes.filter(([of]) => of === kind).map(([, text]) => `${kind}: ${text}`));

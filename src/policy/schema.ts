@@ -11,6 +11,11 @@ const count = z.int().positive();
 const amount = z.number().positive();
 const command = z.array(z.string().regex(/^[^\0]*$/, "must not hold a NUL")).min(1);
 const name = z.string().regex(/^\w[\w.-]*$/, "must hold only letters, digits, dots, dashes and underscores");
+export const USER_NAME = /^\w[\w.@-]{0,63}$/;
+const owner = z.string().refine(
+  (written) => written === "*" || USER_NAME.test(written.replace(/^token:/, "")),
+  'must be a user\'s name, "token:NAME" or "*"',
+);
 export const variableName = z.string().regex(/^[A-Za-z_]\w*$/, "is not the name of an environment variable");
 
 /** What ssh reads as a host, and never as an option. */
@@ -94,6 +99,7 @@ export const SECTIONS = {
     env: variables.optional(),
     ...ofEveryLogin,
   }),
+  users: z.strictObject({ max_gpus: z.int().nonnegative().optional(), max_usd: z.number().nonnegative().optional() }),
   workloads: workload,
   slurm: z.strictObject({
     login: destination,
@@ -139,6 +145,7 @@ export const settingsSchema = z.strictObject({
   sync_timeout_sec: count.max(YEAR_SEC).default(45),
   allow_network: z.boolean().default(false),
   allow_subprocesses: z.boolean().default(false),
+  accept_uploads: z.boolean().default(false),
   allowed_env: z.array(text).default([]),
   allowed_commands: z.array(text.regex(/^\S+$/, "must be one word, without arguments")).default([]),
   fetch_exclude: z.array(text).default([]),
@@ -149,6 +156,7 @@ export const settingsSchema = z.strictObject({
   environment: SECTIONS.environment.optional(),
   hosts: z.record(z.string(), SECTIONS.hosts).default({}),
   workloads: z.record(name, SECTIONS.workloads).default({}),
+  users: z.record(owner, SECTIONS.users).default({}),
   slurm: z.record(name, SECTIONS.slurm).default({}),
   cloud: SECTIONS.cloud.optional(),
   notify: SECTIONS.notify.optional(),

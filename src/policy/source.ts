@@ -15,6 +15,11 @@ export interface ProjectRef {
   policyPath: string;
 }
 
+/** A project's work, or with `onlyOwner` one owner's part of it. */
+export interface WorkScope extends ProjectRef {
+  onlyOwner?: string;
+}
+
 /** The policy file as it is now, and the version of it that a human last approved. */
 export class PolicySource {
   #path: string | null = null;

@@ -6,7 +6,7 @@ import type { Settings } from "./schema.ts";
 import { tomlLine } from "./toml.ts";
 
 const SET_BY_THE_BROKER = /^(GPU_BROKER_\w*|CUDA_VISIBLE_DEVICES|CUDA_DEVICE_ORDER|TMPDIR|GPU_MCP_WRITE_ROOTS)$/;
-const BROKER_SECRET = new RegExp(`^(GPU_BROKER_(SECRET\\w*|STORE)|${PROVIDER_KEY_VARIABLES.join("|")})$`);
+const BROKER_SECRET = new RegExp(`^(GPU_BROKER_(SECRET\\w*|STORE|TOKEN)|${PROVIDER_KEY_VARIABLES.join("|")})$`);
 
 function matchesGlob(name: string, glob: string): boolean {
   return new RegExp(`^${[...glob].map((c) => c === "*" ? ".*" : c === "?" ? "." : RegExp.escape(c)).join("")}$`).test(

@@ -160,6 +160,24 @@ const RESERVATIONS_AND_MODELS = `
   CREATE INDEX reservations_by_workload ON reservations (project, workload, created_at)
 `;
 
+const USERS_AND_TURNS = `
+  ALTER TABLE tokens ADD COLUMN user_name TEXT;
+  ALTER TABLE tokens ADD COLUMN project TEXT;
+  ALTER TABLE tokens ADD COLUMN expires_at BIGINT;
+  ALTER TABLE tokens ADD COLUMN last_used_at BIGINT;
+
+  CREATE TABLE recent_use (
+    owner TEXT PRIMARY KEY, gpu_seconds DOUBLE PRECISION NOT NULL, gpus DOUBLE PRECISION NOT NULL, at BIGINT NOT NULL);
+  CREATE INDEX attempts_by_owner_in_line ON attempts
+    (stage, is_parked, priority_offset, owner, (priority_offset + COALESCE(ahead_of * 2 - 1, seq * 2)), seq)
+    WHERE stage = 'waiting';
+
+  ALTER TABLE reservations ADD COLUMN gpu_count INTEGER;
+  ALTER TABLE reservations ADD COLUMN ends_at BIGINT;
+
+  CREATE TABLE drains (host TEXT PRIMARY KEY, since BIGINT NOT NULL, reason TEXT)
+`;
+
 /** Append only: a released migration never changes. */
 export const MIGRATIONS: string[] = [
   FIRST_FORMAT,
@@ -169,6 +187,7 @@ export const MIGRATIONS: string[] = [
   REPORTS_AND_NOTIFICATIONS,
   PROVIDERS_AND_RENTING,
   RESERVATIONS_AND_MODELS,
+  USERS_AND_TURNS,
 ];
 
 const TYPES = {

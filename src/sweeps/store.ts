@@ -4,7 +4,7 @@ import { BrokerError } from "../errors/error.ts";
 import type { Ranking } from "../jobs/metrics/summary.ts";
 import { ambiguous, findJob, isIdSuffix, jobsCalled, movedProjectNote } from "../jobs/store.ts";
 import { projectNamesOf } from "../policy/approvals.ts";
-import type { ProjectRef } from "../policy/source.ts";
+import type { ProjectRef, WorkScope } from "../policy/source.ts";
 import { type Db, insert, placeholders, type Queries } from "../store/db.ts";
 import { otherStoresNote } from "../store/open.ts";
 import type { HostRecord } from "./hosts.ts";
@@ -70,11 +70,13 @@ export async function recentSweeps(
 }
 
 /** Up to three of the project's sweeps that have this id, else this name, else an id that ends so. */
-async function sweepsCalled(db: Queries, { project, policyPath }: ProjectRef, text: string): Promise<Sweep[]> {
+export async function sweepsCalled(db: Queries, scope: WorkScope, text: string): Promise<Sweep[]> {
+  const { project, policyPath, onlyOwner } = scope;
   const where = async (condition: string, value: string): Promise<Sweep[]> =>
     (await db.query<{ record: string }>(`SELECT record FROM sweeps WHERE ${condition}`, [value]))
       .map(({ record }): Sweep => JSON.parse(record))
-      .filter((sweep) => sweep.project === project || sweep.policyPath === policyPath).slice(0, 3);
+      .filter((sweep) => sweep.project === project || sweep.policyPath === policyPath)
+      .filter(({ owner }) => owner === (onlyOwner ?? owner)).slice(0, 3);
   if (isFullId(text, "sweep")) return await where("id = ?", text);
   const named = await where("name = ?", text);
   return named.length || !isIdSuffix(text) ? named : await where("id LIKE ?", `%${text}`);
@@ -90,7 +92,7 @@ export async function findSweep(db: Db, ref: ProjectRef, text: string): Promise<
 }
 
 /** The full id of the job or sweep that has this name, or whose id ends so. Any other text comes back as it is. */
-export async function fullIdOf(db: Queries, ref: ProjectRef, text: string): Promise<string> {
+export async function fullIdOf(db: Queries, ref: WorkScope, text: string): Promise<string> {
   if (isFullId(text, "job") || isSweepId(text)) return text;
   const found = [
     ...(await jobsCalled(db, ref, text)).map(({ jobId, request }) => ({ id: jobId, name: request.name })),
@@ -117,7 +119,7 @@ export async function resolveAfter(db: Db, ref: ProjectRef, texts: string[] = []
 }
 
 /** For a job or sweep that has just been made. */
-export async function nameWarnings(db: Queries, ref: ProjectRef, name: string | undefined): Promise<string[]> {
+export async function nameWarnings(db: Queries, ref: WorkScope, name: string | undefined): Promise<string[]> {
   if (name === undefined) return [];
   const jobs = (await jobsCalled(db, ref, name)).map(({ request }) => request);
   const namesakes = [...jobs, ...await sweepsCalled(db, ref, name)].filter((each) => each.name === name);

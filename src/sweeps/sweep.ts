@@ -4,13 +4,14 @@ import { BrokerError, invalidArgument } from "../errors/error.ts";
 import type { JobContext } from "../jobs/context.ts";
 import type { Ranking } from "../jobs/metrics/summary.ts";
 import { newAttempt } from "../jobs/next_attempt.ts";
-import { graceOf } from "../jobs/request.ts";
+import { graceOf, totalGpus } from "../jobs/request.ts";
 import { advanceAll, forgetDependencies, hasRunAt, insertAttempts, runsAt, runsOf } from "../jobs/store.ts";
 import { type LaunchInput, type LaunchOptions } from "../jobs/submit/launch.ts";
 import { commandWordsOf, defaultPlaces, prepareRequest } from "../jobs/submit/request.ts";
 import { passSmokeGate } from "../jobs/submit/smoke_gate.ts";
 import { checkVariablesAgree, keeperNeedsOf } from "../jobs/submit/variables.ts";
 import { requestStop, shortenGrace } from "../jobs/track/stop.ts";
+import { whyPastGpuQuota } from "../policy/quotas.ts";
 import { sharedFolderWarning } from "../policy/roots.ts";
 import { StoreFault } from "../store/db.ts";
 import { bindKey, earlierResult } from "../store/request_keys.ts";
@@ -47,6 +48,8 @@ export async function startSweep(
   const runs = expandRuns({ ...input, seed });
   const { role, cadence } = await passSmokeGate(context, policy, input);
   const common = await prepareRequest(context, policy, input);
+  const pastQuota = whyPastGpuQuota(policy.settings, owner, totalGpus(common));
+  if (pastQuota) throw pastQuota;
   const { metric = null, goal = "min", rank_by: rankBy = "last", max_parallel: maxParallel = null } = input;
   const ranking = metric === null ? undefined : { metric, goal, rankBy, firstRung: input.early_stop_after };
   const warnings = [

@@ -31,6 +31,7 @@ export interface SweepView {
   sweep_id: string;
   name?: string;
   note?: string;
+  owner: string;
   state: "active" | "paused" | "done";
   total: number;
   counts: Partial<Record<Lifecycle, number>>;
@@ -115,6 +116,7 @@ export async function sweepView(db: Queries, { id }: Pick<Sweep, "id">): Promise
     sweep_id: id,
     name: sweep.name,
     note: sweep.note && shorten(sweep.note, 120),
+    owner: sweep.owner,
     state,
     total,
     counts,

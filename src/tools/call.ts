@@ -1,18 +1,22 @@
 import type { z } from "zod";
+import { eitherSignal } from "../base/async.ts";
 import { didYouMean } from "../base/suggest.ts";
 import { jsonSize, quote, shorten } from "../base/text.ts";
 import { handOver } from "../broker/keeper/reconcile.ts";
 import { noteResult } from "../broker/notices.ts";
 import { BrokerError, invalidArgument, toBrokerError } from "../errors/error.ts";
 import { SCOPES } from "../identity/caller.ts";
+import { withheldFrom } from "../identity/ownership.ts";
 import type { Policy } from "../policy/parse.ts";
 import { recordAudit } from "../store/audit.ts";
 import { StoreFault } from "../store/db.ts";
 import { appendEvents } from "../store/events.ts";
+import { ownUpload } from "../workspace/snapshot/uploads.ts";
+import { authorize } from "./subjects.ts";
 import type { AnyTool, CallContext, Tool } from "./tool.ts";
 
 export const MAX_RESULT_BYTES = 32 * 1024;
-const DEFAULT_TIMEOUT_SEC = 45;
+export const DEFAULT_TIMEOUT_SEC = 45;
 /** Left for building and sending the answer. */
 const REPLY_MARGIN_MS = 150;
 
@@ -24,7 +28,7 @@ const ONLY_A_HUMAN_LIFTS = ["POLICY_NOT_APPROVED", "BUDGET_EXCEEDED"];
 const AUDITED_FIELDS = [
   "action", "job_id", "sweep_id", "script_path", "module", "host", "gpu_count", "node_id", "offer_id", "pid", "signal",
   "ttl_seconds", "hours", "image", "workload", "status", "state", "code_hash", "cost_usd", "force", "name", "scope", "approval",
-  "rent", "route", "reservation_id",
+  "rent", "route", "reservation_id", "user", "project", "upload_id",
 ];
 
 /** Not a failure: the call is made again once the human has answered. */
@@ -42,7 +46,7 @@ function checkText(value: unknown, name: string): void {
   if (value && typeof value === "object") { for (const entry of Object.entries(value).flat()) checkText(entry, name); }
 }
 
-function validate<Schema extends z.ZodObject>(
+export function validate<Schema extends z.ZodObject>(
   tool: Pick<Tool<Schema>, "name" | "input">,
   raw: unknown,
 ): z.output<Schema> {
@@ -115,7 +119,10 @@ function audit(
     action: event.action,
     policy_hash: approved?.hash ?? null,
     result: event.result,
-    details: Object.assign({ via: caller.via }, ...event.sources.map(auditedFields)),
+    details: Object.assign(
+      { via: caller.via, user: caller.isNamedUser ? caller.user : undefined },
+      ...event.sources.map(auditedFields),
+    ),
   }).catch((error) => broker.report("audit", error));
 }
 
@@ -125,7 +132,7 @@ export async function auditCut(tool: AnyTool, known: object, context: CallContex
   await audit(context, approved, { action: tool.name, result: error.code, sources: [known] });
 }
 
-/** The one way in, for every front end: validate, scope, policy gate, run, audit, size cap. Throws a `BrokerError`. */
+/** The one way in, for every front end: validate, scope, policy gate, ownership, run, audit, size cap. Throws a `BrokerError`. */
 export async function call<Schema extends z.ZodObject, Output extends object>(
   tool: Tool<Schema, Output>,
   raw: unknown,
@@ -136,6 +143,7 @@ export async function call<Schema extends z.ZodObject, Output extends object>(
   let approved: Policy | null = null;
   try {
     approved = await broker.policy.approved();
+    caller.tokenEnded?.throwIfAborted();
     const input = validate(tool, raw);
     const holds = (test: typeof tool.startsWork): boolean => typeof test === "function" ? test(input) : test ?? false;
     checkCaller(tool, { changes: holds(tool.changes), rents: Boolean(input.rent) }, context);
@@ -143,16 +151,27 @@ export async function call<Schema extends z.ZodObject, Output extends object>(
     if (tool.usesReservation) gated = broker.policy.ifCurrent(approved);
     else if (holds(tool.startsWork)) gated = await broker.policy.forNewWork();
     if (caller.via !== "cli" && !tool.isRepeated && !context.isRepeated) broker.fleet.allowLogins();
-    const output = await tool.run(input, {
+    const checked = await authorize(tool, await tool.complete?.(input, context) ?? input, context);
+    const { uploadId } = context;
+    const upload = uploadId && holds(tool.startsWork)
+      ? await ownUpload(broker, gated!, caller.user, uploadId)
+      : undefined;
+    const whole = await tool.run(checked, {
       ...context,
+      upload,
+      asked: input,
+      signal: eitherSignal(context.signal, caller.tokenEnded),
       deadline: began + (gated?.settings.sync_timeout_sec ?? DEFAULT_TIMEOUT_SEC) * 1000 - REPLY_MARGIN_MS,
       policy: () => gated ? Promise.resolve(gated) : broker.policy.forReading(),
     });
+    const output = caller.isNamedUser ? withheldFrom(caller, whole) : whole;
     if (holds(tool.changes)) {
       const event = { action: tool.name, result: "ok", sources: [raw, output] };
       if (context.auditsLater) setImmediate(() => audit(context, approved, event));
       else await audit(context, approved, event);
     }
+    // A stream is ended by whoever passes it on.
+    if (!("body" in output || "answer" in output)) caller.tokenEnded?.throwIfAborted();
     if (context.conversation && broker.policy.path) {
       const conversation = { id: context.conversation, policyPath: broker.policy.path };
       await noteResult(broker.db, conversation, output, { startedWork: holds(tool.startsWork) }).catch((error) =>
@@ -166,14 +185,14 @@ export async function call<Schema extends z.ZodObject, Output extends object>(
     });
   } catch (cause) {
     if (cause instanceof AnswerNeeded) throw cause;
-    const error = toBrokerError(cause);
+    const error = toBrokerError(caller.tokenEnded?.aborted ? caller.tokenEnded.reason : cause);
     if (!(error instanceof StoreFault)) {
       await audit(context, approved, { action: tool.name, result: error.code, sources: [raw] });
     }
     if (approved && caller.via !== "cli" && caller.via !== "ui" && ONLY_A_HUMAN_LIFTS.includes(error.code)) {
       const event = {
         project: approved.project,
-        owner: caller.name,
+        owner: caller.user,
         subject: approved.path,
         kind: `refused.${error.code}`,
       };

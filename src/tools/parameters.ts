@@ -5,7 +5,7 @@ import { CHECKPOINT_SIGNALS, PRIORITIES, TIME_LIMIT_ACTIONS } from "../jobs/requ
 import { variableName } from "../policy/schema.ts";
 import { type RequestKey, requestKey } from "../store/request_keys.ts";
 import { list, table, text } from "./bounded.ts";
-import type { ToolContext } from "./tool.ts";
+import type { SubjectRule, ToolContext } from "./tool.ts";
 
 /** Parameters that several tools share. Some clients drop defaults and bounds, so descriptions state them. */
 
@@ -101,6 +101,11 @@ export const jobParameters = {
   stall_sec: seconds.optional().describe("End it after this long without log, metric, file or GPU activity"),
 };
 
+export const LAUNCH_SUBJECTS = {
+  inputs: { kinds: ["input"], use: "read" },
+  after: { use: "see" },
+} satisfies Record<string, SubjectRule<unknown>>;
+
 export const roleParameters = {
   job_role: word(ROLES).optional().describe("main needs smoke_job_id or smoke_skip_reason. Default one_off"),
   smoke_job_id: z.string().max(200).optional().describe("A smoke job that succeeded"),
@@ -118,7 +123,7 @@ export function waitDeadline({ deadline }: ToolContext, waitSec: number | undefi
 export async function keyOfCall(
   context: ToolContext,
   tool: string,
-  input: Parameters<typeof requestKey>[1],
+  asked: object = context.asked,
 ): Promise<RequestKey | null> {
-  return requestKey({ project: (await context.policy()).project, owner: context.caller.name, tool }, input);
+  return requestKey({ project: (await context.policy()).project, owner: context.caller.user, tool }, asked);
 }

@@ -1,12 +1,13 @@
 import type { VNode } from "preact";
 import { useEffect, useRef } from "preact/hooks";
+import { LOCAL_USER } from "../identity/caller.ts";
 import { projectLabel } from "../overview/words.ts";
 import { connection } from "./data/connection.ts";
 import { addressOf, useRoute } from "./data/route.ts";
 import { useShared } from "./data/shared.ts";
 import { token } from "./data/token.ts";
 import { useTool } from "./data/use_tool.ts";
-import { mayAct } from "./parts/action.tsx";
+import { viewer } from "./data/viewer.ts";
 import { Empty } from "./parts/states.tsx";
 import { ThemeButton } from "./parts/theme.tsx";
 import { CompareView } from "./views/compare.tsx";
@@ -19,6 +20,7 @@ import { ReportView } from "./views/report.tsx";
 import { SignIn } from "./views/sign_in.tsx";
 import { SweepView } from "./views/sweep.tsx";
 import { SweepsView } from "./views/sweeps.tsx";
+import { UsageView } from "./views/usage.tsx";
 
 const NAVIGATION = [
   ["", "Report"],
@@ -27,6 +29,7 @@ const NAVIGATION = [
   ["sweeps", "Sweeps"],
   ["models", "Models"],
   ["rentals", "Rentals"],
+  ["usage", "Usage"],
 ];
 
 function View({ view, id }: { view: string; id?: string }): VNode {
@@ -37,6 +40,7 @@ function View({ view, id }: { view: string; id?: string }): VNode {
   if (view === "compare") return <CompareView />;
   if (view === "models") return <ModelsView />;
   if (view === "rentals") return <RentalsView />;
+  if (view === "usage") return <UsageView />;
   return (
     <Empty title="There is nothing at this address">
       <a href="#/">Go to the report</a>
@@ -48,7 +52,7 @@ function Dashboard(): VNode {
   const { view, id } = useRoute();
   const state = useShared(connection);
   const { data: about } = useTool("view_project", {}, { everyMs: Infinity });
-  useEffect(() => mayAct.set(about !== undefined && about.scope !== "read"), [about]);
+  useEffect(() => viewer.set(about), [about]);
   const [main, isFirstView] = [useRef<HTMLElement>(null), useRef(true)];
   // As after loading a page, a new view starts at its top, and the keyboard goes on from there.
   useEffect(() => {
@@ -70,6 +74,7 @@ function Dashboard(): VNode {
           ))}
         </nav>
         <div class="controls">
+          {about && about.user !== LOCAL_USER && <span class="muted small">{about.user}</span>}
           {about?.is_demo && <span class="badge warn">simulated GPUs</span>}
           <span class={`badge ${state === "live" ? "good" : state === "lost" ? "bad" : "idle"}`}>
             {state === "lost" ? "offline" : state}

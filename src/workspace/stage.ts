@@ -82,8 +82,8 @@ export function fetchedRoots({ settings }: Policy): Place[] {
 }
 
 /** What a copy of the project is called on a host. It lies as deep as the project does in its repository. */
-export function folderNameOf({ root }: Policy, { repository }: Manifest): string {
-  return repository?.prefix.slice(0, -1) || basename(root);
+export function folderNameOf({ root }: Policy, { repository, upload }: Manifest): string {
+  return repository?.prefix.slice(0, -1) || upload?.folderName || basename(root);
 }
 
 export function uploadText({ id }: Node, what: string, done: number, total: number): string {
@@ -143,7 +143,8 @@ export async function stageProject(services: StageServices, node: Node, request:
       : installTree(services.db, node.link, { key, manifest, linked: linked(), base }, onBytes),
   ]);
   const tree = jobId ? join(state, "work", jobId, "root", folderNameOf(policy, manifest)) : join(state, "trees", key);
-  const leftBehind = workspace ? await sendData(services, node, request, { workspace, manifest }) : [];
+  const leftAtHome = workspace ? await sendData(services, node, request, { workspace, manifest }) : [];
+  const leftBehind = [...manifest.upload?.leftBehind ?? [], ...leftAtHome];
   const { confinement } = node.target;
   return { ...place, key, tree, python, environment: request.environment?.folder, leftBehind, confinement };
 }

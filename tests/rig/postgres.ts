@@ -34,6 +34,18 @@ export class Postgres {
     return run([join(dirname(PROGRAMS.postgres), "psql"), "-XAtc", sql, this.url]);
   }
 
+  /** Backs the store up as the manual says. Returns the file. */
+  async dump(): Promise<string> {
+    const file = join(this.folder, "store.dump");
+    await run([join(dirname(PROGRAMS.postgres), "pg_dump"), "--format=custom", `--file=${file}`, this.url]);
+    return file;
+  }
+
+  async restore(file: string): Promise<void> {
+    const options = ["--clean", "--if-exists", "--single-transaction", `--dbname=${this.url}`];
+    await run([join(dirname(PROGRAMS.postgres), "pg_restore"), ...options, file]);
+  }
+
   async up(): Promise<void> {
     await this.#run(
       "pg_ctl",

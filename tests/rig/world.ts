@@ -2,6 +2,8 @@ import assert from "node:assert/strict";
 import { join } from "node:path";
 import type { ClientOptions } from "@modelcontextprotocol/client";
 import { stringify } from "smol-toml";
+import type { Value } from "../../src/store/db.ts";
+import { openStore } from "../../src/store/open.ts";
 import { Agent } from "./agent.ts";
 import { LAUNCHER } from "./bundle.ts";
 import { type GpuFields, Machine, SshHost, type SshHostOptions } from "./host.ts";
@@ -209,6 +211,12 @@ def metrics(**values):
     );
     this.cleanups.push(() => agent.client.close());
     return agent;
+  }
+
+  /** Runs a statement on the world's SQLite store, behind the product's back. */
+  async inStore(sql: string, params: Value[] = []): Promise<void> {
+    const db = await openStore(this.env.GPU_BROKER_HOME, "");
+    await db.query(sql, params).finally(() => db.close());
   }
 
   /** Everything that inherited this world's marker, which only its own processes have. */

@@ -161,17 +161,28 @@ test("a suspended process that was fetching is named, and the files come home on
 test("a store that is put back from a copy does not run a queued job a second time", [], async () => {
   await using world = await World.local({}, { gpus: 1 });
   const [path, copy] = [join(world.env.GPU_BROKER_HOME, "store.sqlite"), join(world.dir, "copy")];
-  await world.json(["run", "--detach", world.script(`hold("end")`)]);
-  const script = world.script(`print("ran")\nopen("results/ran", "a").write("x")`);
-  const { job_id } = await world.json(["run", "--detach", "--queue", script]);
-  const db = await openStore(world.env.GPU_BROKER_HOME, "");
-  await db.query("VACUUM INTO ?", [copy]);
-  await db.close();
+  const agent = await world.agent();
+  await agent.launch(world.script(`hold("end")`));
+  const script = world.script(`open("results/" + sys.argv[1], "a").write("x")\nif sys.argv[2:]: print("ran")`);
+  const queued = async (...args: string[]) => (await agent.launch(script, { args, queue: true })).job_id;
+  const ids = [await queued("silent"), await queued("unnoted", "loud"), await queued("cleaned")];
+  await world.inStore("VACUUM INTO ?", [copy]);
   world.release("end");
-  await world.json(["wait", job_id]);
+  await world.json(["wait", ...ids]);
   await world.killBrokers();
   await run(["rm", "-f", `${path}-wal`, `${path}-shm`]);
   Deno.renameSync(copy, path);
-  assert.match((await world.json(["wait", job_id], { code: 1 })).jobs[0].error.message, /has run before/);
-  assert.equal(read(world.path("results/ran")), "x");
+  // One has lost its launch note, and another its run on the host.
+  const noteOf = (id: string) => world.path("logs/.gpubroker-launches", `${id}.1.json`);
+  Deno.removeSync(noteOf(ids[1]));
+  const { hostState, runId } = JSON.parse(read(noteOf(ids[2]))).placement;
+  await run(["rm", "-r", join(hostState, "runs", runId)]);
+  const { jobs } = await world.json(["wait", ...ids], { code: 1 });
+  assert.deepEqual(jobs.map(({ job_lifecycle }: Any) => job_lifecycle), [
+    "succeeded",
+    "failed",
+    "process_gone_unknown_outcome",
+  ]);
+  assert.match(jobs[1].error.message, /has run before/);
+  assert.deepEqual(["silent", "unnoted", "cleaned"].map((name) => read(world.path("results", name))), ["x", "x", "x"]);
 });

@@ -7,6 +7,7 @@ const LAYERS = [
   "cli",
   "http",
   "mcp clients ui",
+  "remote",
   "tools",
   "broker",
   "notify",

@@ -110,9 +110,10 @@ environment = { file = "pyproject.toml" }
 hosts = { "me@gpu01" = {} }
 workloads = { w = { serve = ["a", "{port}"] }, s = { script = "jobs/a.py" } }
 slurm = { c = { login = "a" } }
+users = { alice = {} }
 notify = { url = "https://ntfy.example/one" }
 cloud = { max_price_per_hour = 1, max_total_usd = 1, max_hours = 1, images = ["a"] }`;
-const TABLE_NAMES: Record<string, string> = { hosts: "me@gpu01", workloads: "w", slurm: "c" };
+const TABLE_NAMES: Record<string, string> = { hosts: "me@gpu01", workloads: "w", slurm: "c", users: "alice" };
 
 /** Each key with another value than it has above, and how that edit and its undoing read. */
 // deno-fmt-ignore
@@ -130,6 +131,9 @@ const KEYS: [key: string, value: unknown, there: string, back: string][] = [
   ["sync_timeout_sec", 5, CHANGED, CHANGED],
   ["allow_network", true, WIDER, WITHDRAWN],
   ["allow_subprocesses", true, WIDER, WITHDRAWN],
+  ["accept_uploads", true, WIDER, WITHDRAWN],
+  ["users.max_gpus", 1, LIMITED, WIDER],
+  ["users.max_usd", 0, LIMITED, WIDER],
   ["allowed_env", ["A"], WIDER, WITHDRAWN],
   ["allowed_commands", ["pytest"], WIDER, WITHDRAWN],
   ["fetch_exclude", ["*.optim"], CHANGED, CHANGED],

@@ -6,6 +6,7 @@ import { BrokerError, orError } from "../../errors/error.ts";
 import { placementOf } from "../../jobs/attempt.ts";
 import { keepLeavingSilentHosts } from "../../jobs/restart/silence.ts";
 import { QUEUE_TASK } from "../../jobs/schedule/environment.ts";
+import { pruneLaunchNotes } from "../../jobs/schedule/launch_notes.ts";
 import { advanceQueue } from "../../jobs/schedule/queue.ts";
 import {
   atStages,
@@ -105,6 +106,8 @@ export async function reconcile(broker: Broker, lacking: Map<string, string[]>, 
 
   tasks.offer("prune store", { everyMs: DAY_MS / 4 }, async () => {
     if (await claimDailyPruning(db)) await pruneState(broker);
+    const policy = await broker.policy.approved();
+    if (policy) pruneLaunchNotes(broker, policy);
   });
 
   return isQueued || active.length > 0 || rentals.length > 0 || unsettled.length > 0;

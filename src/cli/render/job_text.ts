@@ -2,6 +2,7 @@ import { relative } from "node:path";
 import { isWithin } from "../../base/paths.ts";
 import { formatBytes, formatDuration, numberText, usd } from "../../base/text.ts";
 import { inShellWords } from "../../errors/shell_words.ts";
+import { LOCAL_USER } from "../../identity/caller.ts";
 import type { JobBrief, JobView } from "../../jobs/report/view.ts";
 import { errorLines, type Line, type Style, styled, type Text } from "./output.ts";
 import { type Cell, table } from "./table.ts";
@@ -56,9 +57,25 @@ export function sparkline(points: number[], range?: [number, number]): string {
   return points.map((value) => "▁▂▃▄▅▆▇█"[Math.max(0, Math.min(7, level(value)))]).join("");
 }
 
-export function jobRows(jobs: JobBrief[]): Cell[][] {
+/** Goes before a state. Someone who works alone is not told that all is theirs. */
+export function ownerText({ owner }: { owner: string }): string {
+  return owner === LOCAL_USER ? "" : `of ${owner} `;
+}
+
+/** `title` heads the column of ids. */
+export function jobsTable(jobs: JobBrief[], { title = "JOB", width }: { title?: string; width?: number } = {}): Line[] {
+  const hasOwners = jobs.some(({ owner }) => owner !== LOCAL_USER);
+  return table(
+    [title, ...hasOwners ? ["OWNER"] : [], "STATE", "WHERE", "TIME", "WHAT"],
+    jobRows(jobs, hasOwners),
+    width,
+  );
+}
+
+function jobRows(jobs: JobBrief[], hasOwners: boolean): Cell[][] {
   return jobs.map((job) => [
     job.job_id,
+    ...hasOwners ? [job.owner] : [],
     job.reachable === false ? styled("yellow", `${job.job_lifecycle}?`) : lifecycleText(job),
     placeText(job),
     job.runtime_sec === null ? null : formatDuration(job.runtime_sec),
@@ -73,10 +90,6 @@ export function jobRows(jobs: JobBrief[]): Cell[][] {
     ]
       .filter(Boolean).join("  "),
   ]);
-}
-
-export function jobsTable(jobs: JobBrief[]): Line[] {
-  return table(["JOB", "STATE", "WHERE", "TIME", "WHAT"], jobRows(jobs));
 }
 
 export function outputsText(
@@ -106,6 +119,7 @@ export function jobLines(job: JobView, curves: [name: string, points: number[]][
   const rows: [string, Cell | false][] = [
     ["name", job.name],
     ["note", job.note],
+    ["owner", job.owner !== LOCAL_USER && job.owner],
     ["script", `${job.script} ${argsText(job.args)}`],
     ["resume args", job.resume_args && argsText(job.resume_args)],
     ["where", job.host !== null && placeText(job)],

@@ -1,8 +1,9 @@
 import { usd } from "../../base/text.ts";
 import type { Budget } from "../../cloud/budget.ts";
-import { currentRentals, type RentalView, rentalView } from "../../cloud/view.ts";
+import type { RentalView } from "../../cloud/view.ts";
+import { viewLiveRentals } from "../../tools/shell/views.ts";
 import type { Session } from "../session.ts";
-import { stateText } from "./job_text.ts";
+import { ownerText, stateText } from "./job_text.ts";
 import { errorLines, type Line, note, styled } from "./output.ts";
 
 export function budgetLines(budget: Budget | null): Line[] {
@@ -28,13 +29,13 @@ export function rentalLines(rental: RentalView): Line[] {
     waiting_for,
   ];
   return [
-    [node_id, " ", stateText(state), `: ${facts.filter(Boolean).join(", ")}`],
+    [node_id, " ", ownerText(rental), stateText(state), `: ${facts.filter(Boolean).join(", ")}`],
     ...(rental.note ? [styled("yellow", `  ${rental.note}`)] : []),
     ...(rental.error ? errorLines(rental.error) : []),
   ];
 }
 
 /** Prints the project's live rentals, so that whoever looks at jobs or GPUs sees what is costing money. */
-export async function mentionRentals({ broker }: Session): Promise<void> {
-  note(...(await currentRentals(broker)).map(rentalView).flatMap(rentalLines));
+export async function mentionRentals(session: Session): Promise<void> {
+  note(...(await session.call(viewLiveRentals)).rentals.flatMap(rentalLines));
 }

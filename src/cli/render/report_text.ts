@@ -61,7 +61,7 @@ export function reportLines(report: Report): Line[] {
   return [
     [
       styled("bold", projectLabel(project)),
-      styled("dim", ` since ${localTimeText(since)}`),
+      styled("dim", `${report.owner ? `, the work of ${report.owner},` : ""} since ${localTimeText(since)}`),
     ],
     countsSummary(report),
     `${gpuHoursText(gpu_hours)} GPU hours, ${usd(cost_usd)} on rentals`,

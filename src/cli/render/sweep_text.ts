@@ -1,16 +1,16 @@
 import { formatDuration, numberText, shorten } from "../../base/text.ts";
-import { jobBrief, type JobView } from "../../jobs/report/view.ts";
+import type { JobView } from "../../jobs/report/view.ts";
 import { ownSettings } from "../../overview/parameters.ts";
 import type { Mean } from "../../sweeps/means.ts";
-import { leadersOf, seriesIn } from "../../sweeps/ranking.ts";
-import { getSweep } from "../../sweeps/store.ts";
 import { countsText, type SweepView } from "../../sweeps/view.ts";
+import { viewLeaders } from "../../tools/shell/views.ts";
 import type { Session } from "../session.ts";
 import {
   argsText,
   differingArgs,
   jobLines,
   lifecycleText,
+  ownerText,
   sparkline,
   stateText,
   waitingForText,
@@ -19,8 +19,6 @@ import {
 import { errorLines, type Line, styled } from "./output.ts";
 import { table } from "./table.ts";
 
-const LEADERS = 10;
-
 function meanText({ value, spread, count, total }: Mean): string | null {
   return value === null
     ? null
@@ -28,21 +26,18 @@ function meanText({ value, spread, count, total }: Mean): string | null {
 }
 
 /** The sweep, and its leaderboard. */
-export async function sweepLines({ broker: { db } }: Session, view: SweepView): Promise<Line[]> {
-  const sweep = (await getSweep(db, view.sweep_id))!;
-  const leaders = await leadersOf(db, sweep, LEADERS);
-  const allArgs = leaders.map(({ attempt }) => attempt.request.args);
-  const shownArgs = sweep.averageOver
-    ? ownSettings(allArgs, sweep.averageOver).map((settings) => settings.join(" "))
+export async function sweepLines(session: Session, view: SweepView): Promise<Line[]> {
+  const { leaders } = await session.call(viewLeaders, { sweep_id: view.sweep_id });
+  const allArgs = leaders.map(({ args }) => args);
+  const shownArgs = view.average_over
+    ? ownSettings(allArgs, view.average_over).map((settings) => settings.join(" "))
     : differingArgs(allArgs).map(argsText);
-  const rows = leaders.map(({ attempt, value, mean }, index) => {
-    const job = jobBrief(attempt);
-    const series = seriesIn(sweep, attempt);
-    const points = series?.points ?? [];
+  const rows = leaders.map(({ job, points: ranked, value, mean }, index) => {
+    const points = ranked ?? [];
     const curve = sparkline(points.filter((_, at) => at % Math.ceil(points.length / 12) === 0));
     return [
       index + 1,
-      mean ? meanText(mean) : series ? numberText(value) : null,
+      mean ? meanText(mean) : ranked ? numberText(value) : null,
       curve,
       job.job_id,
       lifecycleText(job),
@@ -54,6 +49,7 @@ export async function sweepLines({ broker: { db } }: Session, view: SweepView): 
     [
       styled("bold", view.sweep_id),
       view.name ? ` [${view.name}] ` : " ",
+      ownerText(view),
       stateText(view.state),
       `, ${countsText(view)}${view.seed === undefined ? "" : ` (seed ${view.seed})`}`,
     ],

@@ -5,7 +5,7 @@ import type { JobBrief } from "../../jobs/report/view.ts";
 import type { checkGpus } from "../../tools/nodes/check_gpus.ts";
 import { memoryText } from "../commands/nodes/gpus.ts";
 import { clusterLines } from "./cluster_text.ts";
-import { jobRows, sparkline, stateText } from "./job_text.ts";
+import { jobsTable, sparkline, stateText } from "./job_text.ts";
 import { type Line, styled } from "./output.ts";
 import { rentalLines } from "./rental_text.ts";
 import { type Cell, clip, table } from "./table.ts";
@@ -70,7 +70,7 @@ function jobSection(title: string, all: JobBrief[], { selected }: Dashboard, col
     job_id: `${job.job_id === selected ? ">" : " "} ${shortId(job.job_id)}`,
     ...(columns >= 140 ? {} : { args: [], script: job.script.split("/").at(-1)! }),
   }));
-  return jobs.length ? table([`  ${title}`, "STATE", "WHERE", "TIME", "WHAT"], jobRows(shown), columns) : [];
+  return jobs.length ? jobsTable(shown, { title: `  ${title}`, width: columns }) : [];
 }
 
 /** Gives each section a line in turn until the screen is full, so that a long one cannot crowd the others out. */

@@ -7,7 +7,7 @@ import type { Attempt } from "../../jobs/attempt.ts";
 import { allowsBids } from "../../jobs/request.ts";
 import { lastApprovedAt } from "../../policy/approvals.ts";
 import type { Policy } from "../../policy/parse.ts";
-import { fundsOf, remainingOf, whyUnaffordable } from "../budget.ts";
+import { fundsOf, ownFundsOf, remainingOf, whyPastDollarQuota, whyUnaffordable } from "../budget.ts";
 import type { CloudContext } from "../context.ts";
 import {
   FAILED_MACHINE_MS,
@@ -146,8 +146,12 @@ export async function chooseFor(
   }
   if (tooMany) throw tooMany;
   const funds = await fundsOf(db, policy.project, cloud.max_total_usd);
-  const quotes = open.map((offer) => quoteWithin(remainingOf(funds), cloud, offer, request));
-  const chosen = quotes.find(({ worst }) => !whyUnaffordable(funds, worst.total));
+  const own = await ownFundsOf(db, policy, job.owner);
+  const whyTooDear = (amount: number): BrokerError | null =>
+    whyPastDollarQuota(own, job.owner, amount) ?? whyUnaffordable(funds, amount);
+  const left = Math.min(remainingOf(funds), remainingOf(own));
+  const quotes = open.map((offer) => quoteWithin(left, cloud, offer, request));
+  const chosen = quotes.find(({ worst }) => !whyTooDear(worst.total));
   if (chosen) return chosen;
-  throw whyUnaffordable(funds, Math.min(...quotes.map(({ worst }) => worst.total)));
+  throw whyTooDear(Math.min(...quotes.map(({ worst }) => worst.total)));
 }

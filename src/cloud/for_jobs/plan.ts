@@ -3,7 +3,7 @@ import { paced } from "../../base/pace.ts";
 import type { Attempt } from "../../jobs/attempt.ts";
 import { hasRestartLeft, type JobRequest, needsOf } from "../../jobs/request.ts";
 import type { CloudSettings } from "../../policy/schema.ts";
-import { whyKeptOff } from "../admission.ts";
+import { isForOthers, whyKeptOff } from "../admission.ts";
 import { HOUR_MS } from "../budget.ts";
 import type { RentalOffer } from "../provider.ts";
 import { type Quote, quoteOf } from "../quote.ts";
@@ -42,6 +42,7 @@ export interface Supply {
 function couldTake({ rental }: Supply, job: Attempt, now: number): boolean {
   // An adopted instance may be in other use, and never ends to make way.
   if (rental.isAdopted || rental.refused?.preparedAt === job.request.preparedAt) return false;
+  if (isForOthers(rental, job.owner)) return false;
   const isUsable = rental.state === "starting" ||
     (rental.state === "ready" && !rental.brokenSince && !rental.silentSince);
   return isUsable && rental.vramGb >= leastVramGb(job.request) && whyKeptOff(rental, job, now) === null;

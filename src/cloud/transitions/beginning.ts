@@ -22,18 +22,19 @@ export interface Order {
   diskGb: number;
   worst: Pick<WorstCase, "total" | "bandwidth">;
   forJob?: string;
+  isPersonal?: boolean;
   setup: Setup | null;
 }
 
 const UNUSED = { recoveredMs: 0, misses: 0, wasBusy: false };
 
 export function rented(origin: Origin, order: Order, now: number): Starting {
-  const { offer, hours, cloud, diskGb, worst, setup, forJob } = order;
+  const { offer, hours, cloud, diskGb, worst, setup, forJob, isPersonal } = order;
   const { machineId, model, gpuCount, vramGb, price, storagePrice } = offer;
   return {
     ...origin,
     ...UNUSED,
-    ...{ model, gpuCount, vramGb, price, storagePrice, setup, machineId, diskGb, forJob },
+    ...{ model, gpuCount, vramGb, price, storagePrice, setup, machineId, diskGb, forJob, isPersonal },
     offerId: offer.id,
     isBid: offer.bid !== undefined || undefined,
     state: "starting",

@@ -10,18 +10,18 @@ const REPEAT_EVERY_MS = 3000;
 
 /**
  * Server-sent events that each give the `seq` of the project's newest event. The page reads its view again when that has
- * grown. The stream ends with the server, and when `isStillAllowed` says that the token has been revoked.
+ * grown. The stream ends with the server, and with the caller's token.
  */
-export function eventStream(broker: Broker, isStillAllowed: () => Promise<boolean>): ReadableStream<Uint8Array> {
+export function eventStream(broker: Broker, tokenEnded: AbortSignal | undefined): ReadableStream<Uint8Array> {
   const left = new AbortController();
-  const ended = AbortSignal.any([left.signal, broker.draining]);
+  const ended = AbortSignal.any([left.signal, broker.draining, ...tokenEnded ? [tokenEnded] : []]);
   let sent = { seq: -1, at: 0 };
   const next = async (): Promise<string | null> => {
     while (!ended.aborted) {
       const seq = await lastEventSeq(broker.db, await projectNamesOf(broker.db, await broker.policy.ref()));
       if (seq !== sent.seq || Date.now() - sent.at >= REPEAT_EVERY_MS) {
         sent = { seq, at: Date.now() };
-        return await isStillAllowed() ? `data: ${seq}\n\n` : null;
+        return `data: ${seq}\n\n`;
       }
       await sleep(LOOK_EVERY_MS, ended);
     }

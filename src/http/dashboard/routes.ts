@@ -6,15 +6,8 @@ import type { Caller } from "../../identity/caller.ts";
 import { call } from "../../tools/call.ts";
 import { DASHBOARD_TOOLS } from "../../tools/dashboard/all.ts";
 import type { AnyTool } from "../../tools/tool.ts";
-import {
-  checkHostAndOrigin,
-  checkRate,
-  hostnameOf,
-  HttpRefusal,
-  isLoopback,
-  readJson,
-  unauthenticated,
-} from "../gate.ts";
+import { checkHostAndOrigin, checkRate, hostnameOf, HttpRefusal, isLoopback, readJson } from "../gate.ts";
+import type { Peer, Route } from "../listen.ts";
 import type { RateLimiter } from "../rate_limit.ts";
 import { eventStream } from "./event_stream.ts";
 import { pageCode } from "./page_code.ts";
@@ -30,8 +23,7 @@ export interface DashboardOptions {
   allowedHosts: string[];
   limiter: RateLimiter;
   broker(): Promise<Broker>;
-  /** Null without a valid token. */
-  callerOf(request: Request): Promise<Caller | null>;
+  callerOf(request: Request, completed: Promise<void>): Promise<Caller | HttpRefusal>;
 }
 
 /** Only the page's own script and styles run, no string becomes markup, and nothing is loaded from or sent elsewhere. */
@@ -77,7 +69,7 @@ function checkSameOrigin({ headers }: Request, allowedHosts: string[]): void {
 }
 
 /** Answers all that is under /ui. The page and its code hold no data, and are the only things served without a token. */
-export function dashboardRoutes(options: DashboardOptions): (request: Request, remote: string) => Promise<Response> {
+export function dashboardRoutes(options: DashboardOptions): Route {
   const { allowedHosts, callerOf } = options;
   const code = new Memo<string>();
 
@@ -88,19 +80,18 @@ export function dashboardRoutes(options: DashboardOptions): (request: Request, r
     return path === "/ui/icon.svg" ? respond(icon, "image/svg+xml") : null;
   }
 
-  async function answer(request: Request, remote: string): Promise<Response> {
+  async function answer(request: Request, { remote, completed }: Peer): Promise<Response> {
     const url = URL.parse(request.url) ?? new URL("http://invalid/ui");
     checkHostAndOrigin(request, url, allowedHosts, { isPublic: !isLoopback(options.hostname) });
     checkSameOrigin(request, allowedHosts);
     const file = request.method === "GET" && await publicFile(url.pathname);
     if (file) return file;
-    const caller = await callerOf(request);
-    checkRate(options.limiter, caller?.name ?? remote);
-    if (!caller) throw unauthenticated();
+    const caller = await callerOf(request, completed);
+    checkRate(options.limiter, caller instanceof HttpRefusal ? remote : caller.name);
+    if (caller instanceof HttpRefusal) throw caller;
     const broker = await options.broker();
     if (request.method === "GET" && url.pathname === "/ui/events") {
-      const tokenOnly = new Request(url, { headers: request.headers });
-      return respond(eventStream(broker, async () => await callerOf(tokenOnly) !== null), "text/event-stream");
+      return respond(eventStream(broker, caller.tokenEnded), "text/event-stream");
     }
     const [, name = ""] = /^\/ui\/api\/(\w+)$/.exec(url.pathname) ?? [];
     if (request.method !== "POST" || !Object.hasOwn(DASHBOARD_TOOLS, name)) {
@@ -116,8 +107,8 @@ export function dashboardRoutes(options: DashboardOptions): (request: Request, r
     }
   }
 
-  return (request, remote) =>
-    answer(request, remote).catch((cause) =>
+  return (request, peer) =>
+    answer(request, peer).catch((cause) =>
       cause instanceof HttpRefusal
         ? json({ error: cause.error.body }, cause.status)
         : json({ error: toBrokerError(cause).body }, 503)

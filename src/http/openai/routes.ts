@@ -67,10 +67,11 @@ async function answerWithModel({ request, path, broker, caller, entry, log }: Op
   const { answer, node_id, reservation_id } = await call(askModelTool, input, context);
   const known = { workload: input.workload, node_id, reservation_id };
   Object.assign(entry, known);
-  return respondWith(answer, (error) => {
+  const onCut = (error: BrokerError): void => {
     log("cut", { ...entry, code: error.code, message: error.message });
     auditCut(askModelTool, { ...known, route: path }, context, error);
-  });
+  };
+  return respondWith(answer, { onCut, tokenEnded: caller.tokenEnded });
 }
 
 /** Throws a `BrokerError` or an `HttpRefusal`. */

@@ -90,7 +90,13 @@ interface Blocked {
 
 async function tryNodes(context: JobContext, wish: StartWish, id: string): Promise<RunStart | Blocked> {
   const { policy, settings } = wish.model;
-  const verdict = await judgeEarly(context, { policy, gpuCount: settings.gpu_count, holdId: id });
+  const verdict = await judgeEarly(context, {
+    policy,
+    owner: wish.owner,
+    gpuCount: settings.gpu_count,
+    holdId: id,
+    isModel: true,
+  });
   if (verdict.kind === "refuse") throw verdict.error;
   if (verdict.kind === "wait") return { error: forWorkload(verdict.error), wants: verdict.wants ?? [] };
   const nodes = (await context.targets(policy)).map((target) => context.fleet.node(target))

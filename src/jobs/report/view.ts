@@ -16,6 +16,9 @@ export interface JobBrief {
   job_id: string;
   name?: string;
   note?: string;
+  owner: string;
+  /** Absent for the first. */
+  attempt?: number;
   job_lifecycle: Lifecycle;
   host: string | null;
   gpu_indices: number[];
@@ -105,6 +108,8 @@ export function jobBrief(attempt: Attempt): JobBrief {
     job_id: attempt.jobId,
     name: request.name,
     note: request.note && shorten(request.note, 120),
+    owner: attempt.owner,
+    attempt: attempt.number > 1 ? attempt.number : undefined,
     job_lifecycle: phase.lifecycle,
     host: target?.id ?? request.host,
     gpu_indices: started?.gpus.map(({ index }) => index) ?? [],

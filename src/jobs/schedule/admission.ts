@@ -13,10 +13,13 @@ import type { Attempt } from "../attempt.ts";
 /** A job's attempt or a reservation that asks for GPUs. */
 export interface Demand {
   policy: Policy;
+  owner: string;
   gpuCount: number;
   attempt?: Attempt;
   /** For a reservation: the id of its hold, which a renewal has already. */
   holdId?: string;
+  /** A model serves all users, so it counts toward no user's quota. */
+  isModel?: boolean;
   /** For a job that shares a GPU, once it has chosen one: its uuid. */
   sharedGpu?: string;
 }
@@ -31,6 +34,8 @@ export interface Admit {
   isInOrder?: boolean;
   /** By uuid, the only GPUs that it may take a share of. */
   onlyGpus?: string[];
+  /** The limit that keeps it to those, as a word for `wants`. */
+  limit?: string;
 }
 
 export interface Wait {
@@ -75,7 +80,9 @@ export async function judge<D extends Demand>(db: Queries, rules: Rule<D>[], dem
   for (const rule of rules) {
     const verdict = await rule(db, demand);
     if (verdict.kind !== "admit") return verdict;
-    admitted = { ...admitted, ...verdict };
+    // Two limits may each keep a share to some GPUs.
+    const onlyGpus = verdict.onlyGpus?.filter((uuid) => admitted.onlyGpus?.includes(uuid) ?? true);
+    admitted = { ...admitted, ...verdict, onlyGpus: onlyGpus ?? admitted.onlyGpus };
   }
   return admitted;
 }

@@ -4,7 +4,7 @@ import { noFreeGpu } from "../../nodes/runners/offer.ts";
 import { findTarget } from "../../nodes/target.ts";
 import type { Policy } from "../../policy/parse.ts";
 import { StoreFault } from "../../store/db.ts";
-import { type Attempt, PROJECT_LIMIT } from "../attempt.ts";
+import { type Attempt, OWNER_LIMIT, PROJECT_LIMIT } from "../attempt.ts";
 import type { JobContext } from "../context.ts";
 import { needsOf, totalGpus } from "../request.ts";
 import {
@@ -20,17 +20,21 @@ import { checkUnder } from "../submit/inputs.ts";
 import { checkAllowed } from "../submit/request.ts";
 import { type Demand, judge, type Verdict } from "./admission.ts";
 import { recordDependencies } from "./dependencies.ts";
+import { recoverLaunch } from "./launch_notes.ts";
 import { dropEndedHolds } from "./limits.ts";
 import { type Blocked, type DispatchOptions, OF_THE_JOB, tryOffers } from "./offers.ts";
+import { atGpuQuota } from "./rules.ts";
 
 const MAX_LOST_RACES = 8;
 /** How long a job that has run out of GPU memory waits for hosts that do not answer, in case one has a larger GPU. */
 const LARGER_GPU_PATIENCE_MS = 10 * 60_000;
 
-/** Asks the rules that need no node. A hold that fills the project's limit may have ended unseen, so that is checked. */
+/** Asks the rules that need no node. A hold that fills a limit may have ended unseen, so that is checked. */
 export async function judgeEarly(context: JobContext, demand: Demand): Promise<Verdict> {
   const verdict = await judge(context.db, context.rules.anywhere, demand);
-  if (verdict.kind !== "wait" || !verdict.wants?.includes(PROJECT_LIMIT)) return verdict;
+  const isAtLimit = verdict.kind === "wait" &&
+    [PROJECT_LIMIT, OWNER_LIMIT].some((limit) => verdict.wants?.includes(limit));
+  if (!isAtLimit) return verdict;
   await dropEndedHolds(context, demand.policy.project);
   return await judge(context.db, context.rules.anywhere, demand);
 }
@@ -41,19 +45,27 @@ async function tryNodes(
   attempt: Attempt,
   options: DispatchOptions,
 ): Promise<Blocked | "done" | "again"> {
-  const { request } = attempt;
+  const { request, owner } = attempt;
+  if (await recoverLaunch(context, policy, attempt)) return "done";
   checkAllowed(policy, request);
   checkUnder(policy, "write_roots", request.outputDir);
   checkUnder(policy, "output_roots", request.log);
   const all = await context.targets(policy, request.access);
   const nodes = (request.host ? [findTarget(all, request.host)] : all).map((target) => context.fleet.node(target));
-  const verdict = await judgeEarly(context, { policy, gpuCount: totalGpus(request), attempt });
+  const verdict = await judgeEarly(context, { policy, owner, gpuCount: totalGpus(request), attempt });
   if (verdict.kind === "refuse") return { error: verdict.error, isFinal: true, wants: [] };
   if (verdict.kind === "wait") return { ...verdict, isFinal: false, wants: verdict.wants ?? [] };
   const taken = await spokenFor(context.db, attempt);
   for (const uuid of options.promised ?? []) taken.add(uuid);
   if (taken.has(PROJECT_LIMIT) && request.gpuCount > 0) {
     return { error: noFreeGpu("An earlier job in the queue is waiting for max_gpus."), isFinal: false, wants: [] };
+  }
+  if (taken.has(OWNER_LIMIT) && request.gpuCount > 0) {
+    return {
+      error: atGpuQuota(`An earlier job of ${owner} is waiting for their max_gpus.`),
+      isFinal: false,
+      wants: [],
+    };
   }
   const onChosen = verdict.isInOrder ? undefined : options.onChosen;
   const needs = { ...needsOf(request), onlyGpus: verdict.onlyGpus };
@@ -63,7 +75,7 @@ async function tryNodes(
   });
   return typeof result === "string" || !needs.onlyGpus
     ? result
-    : { ...result, wants: [...result.wants, PROJECT_LIMIT] };
+    : { ...result, wants: [...result.wants, verdict.limit ?? PROJECT_LIMIT] };
 }
 
 /** Starts a waiting attempt if it can. Null means that it is no longer this caller's to start. */
@@ -92,9 +104,16 @@ export async function tryToStart(
   }
 }
 
+/** Whether the refusal ends by itself, once other work gives up a GPU. */
+export function isWantOfGpus({ code }: BrokerError): boolean {
+  return code === "NO_FREE_GPU" || code === "QUOTA_EXCEEDED";
+}
+
 export function waitingText({ code, message }: BrokerError): string {
   const what = code === "NO_FREE_GPU"
     ? "a free GPU"
+    : code === "QUOTA_EXCEEDED"
+    ? "room in its owner's quota"
     : code.startsWith("POLICY_")
     ? "policy approval"
     : `a usable host (${code})`;
@@ -112,7 +131,7 @@ async function letQueue({ db }: JobContext, { id }: Attempt): Promise<void> {
 /** Whether the attempt is a restart for a larger GPU, and no node has one. */
 function lacksLargerGpu({ request, createdAt }: Attempt, { error, isFinal }: Blocked): boolean {
   if (request.restart?.cause !== "INSUFFICIENT_VRAM") return false;
-  const isHopeful = error.code === "NO_FREE_GPU" || error.code.startsWith("POLICY_") || error instanceof StoreFault;
+  const isHopeful = isWantOfGpus(error) || error.code.startsWith("POLICY_") || error instanceof StoreFault;
   return isFinal || (!isHopeful && Date.now() - createdAt > LARGER_GPU_PATIENCE_MS);
 }
 

@@ -1,5 +1,7 @@
 import { within } from "../../base/async.ts";
+import type { RunState } from "../../nodes/runners/run.ts";
 import type { Target } from "../../nodes/target.ts";
+import type { WorkScope } from "../../policy/source.ts";
 import { insert, type Queries } from "../../store/db.ts";
 import type { JobContext } from "../context.ts";
 
@@ -16,10 +18,13 @@ export interface Hold {
 /** A run that its host does not know of by then was never started. */
 const START_MS = 60_000;
 
-/** The GPUs that the project's holds have, leaving one hold out. */
-export async function gpusHeld(db: Queries, project: string, exceptId = ""): Promise<number> {
+/** The GPUs that the holds in the scope have, leaving one hold out. A model's count toward no single owner. */
+export async function gpusHeld(db: Queries, { project, onlyOwner }: WorkScope, exceptId = ""): Promise<number> {
   const sql = "SELECT COALESCE(SUM(gpu_count), 0) AS count FROM holds WHERE project = ? AND expires_at > ? AND id <> ?";
-  return (await db.query<{ count: number }>(sql, [project, Date.now(), exceptId]))[0].count;
+  const ofOwner =
+    "AND owner = ? AND NOT EXISTS (SELECT 1 FROM reservations WHERE id = holds.id AND model_key IS NOT NULL)";
+  const params = [project, Date.now(), exceptId, ...onlyOwner ? [onlyOwner] : []];
+  return (await db.query<{ count: number }>(onlyOwner ? `${sql} ${ofOwner}` : sql, params))[0].count;
 }
 
 export async function putHold(tx: Queries, { id, project, owner, target, gpuCount, expiresAt }: Hold): Promise<void> {
@@ -37,7 +42,10 @@ export async function putHold(tx: Queries, { id, project, owner, target, gpuCoun
   }]);
 }
 
-export async function dropHold(db: Queries, id: string): Promise<void> {
+/** `state` is the host's word on the run, which tells when it ended. Without it, that is now. */
+export async function dropHold(db: Queries, id: string, state?: RunState): Promise<void> {
+  const endedAt = Math.round(state?.state === "over" ? state.outcome.ended_at * 1000 : Date.now());
+  await db.query("UPDATE reservations SET ends_at = ? WHERE id = ? AND ends_at > ?", [endedAt, id, endedAt]);
   await db.query("DELETE FROM holds WHERE id = ?", [id]);
 }
 
@@ -51,8 +59,9 @@ export async function dropEndedHolds({ db, fleet }: JobContext, project: string)
   const sql = "SELECT id, target, created_at FROM holds WHERE project = ? AND expires_at > ?";
   const holds = await db.query<{ id: string; target: string; created_at: number }>(sql, [project, Date.now()]);
   const checks = holds.map(async ({ id, target, created_at }) => {
-    const [{ state }] = await fleet.node(JSON.parse(target)).runner.inspect([id]);
-    if (state === "over" || (state === "unknown" && Date.now() - created_at > START_MS)) await dropHold(db, id);
+    const [run] = await fleet.node(JSON.parse(target)).runner.inspect([id]);
+    const wasNeverStarted = run.state === "unknown" && Date.now() - created_at > START_MS;
+    if (run.state === "over" || wasNeverStarted) await dropHold(db, id, run);
   });
   await within(Promise.allSettled(checks), Date.now() + 2000);
 }

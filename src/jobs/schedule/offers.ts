@@ -71,7 +71,13 @@ async function underRules(
 ): Promise<Answer> {
   if (answer.suitable.length === 0) return answer;
   const { node } = answer;
-  const verdict = await judge(db, rules.onNode, { policy, gpuCount: totalGpus(attempt.request), attempt, node });
+  const verdict = await judge(db, rules.onNode, {
+    policy,
+    owner: attempt.owner,
+    gpuCount: totalGpus(attempt.request),
+    attempt,
+    node,
+  });
   if (verdict.kind === "admit") return answer;
   return { node, refusal: verdict.error, suitable: (verdict.kind === "wait" && verdict.wants) || [] };
 }

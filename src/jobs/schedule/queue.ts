@@ -7,8 +7,20 @@ import type { Db } from "../../store/db.ts";
 import type { Attempt } from "../attempt.ts";
 import type { JobContext } from "../context.ts";
 import { isRepeat } from "../request.ts";
-import { advance, MAX_SINGLE_JOBS, nextInLane, nextRunInLine, singleJobsInLine, sweepsInLine } from "../store.ts";
-import { recordBlocked, tryToStart, waitingText } from "./dispatch.ts";
+import {
+  advance,
+  compareInLine,
+  MAX_SINGLE_JOBS,
+  nextInLane,
+  nextRunInLine,
+  type PlaceInLine,
+  type RecentUse,
+  recentUse,
+  singleJobsInLine,
+  sweepsInLine,
+} from "../store.ts";
+import { isWantOfGpus, recordBlocked, tryToStart, waitingText } from "./dispatch.ts";
+import { FullDemands } from "./full_demands.ts";
 import type { DispatchOptions } from "./offers.ts";
 
 /** A start that takes longer, because of an upload, goes on beside the rest of the pass. */
@@ -48,8 +60,9 @@ async function sweepTurn(db: Db, policyPath: string, sweepId: string, last?: Att
   return attempt ? [{ attempt, position: (other ?? attempt).position, aheadOf: repeat && other }] : [];
 }
 
-function inOrder(line: Turn[]): Turn[] {
-  return line.sort((a, b) => a.position - b.position || a.attempt.seq - b.attempt.seq);
+function sortLine(line: Turn[], use: RecentUse): void {
+  const placeOf = ({ attempt: { owner, seq }, position }: Turn): PlaceInLine => ({ owner, seq, position });
+  line.sort((a, b) => compareInLine(use, placeOf(a), placeOf(b)));
 }
 
 function turnOf(attempt: Attempt): Turn {
@@ -85,7 +98,7 @@ class SingleJobs {
 async function firstTurns(db: Db, policyPath: string, singles: SingleJobs): Promise<Turn[]> {
   const line = await singles.first(policyPath);
   for (const sweepId of await sweepsInLine(db)) line.push(...await sweepTurn(db, policyPath, sweepId));
-  return inOrder(line);
+  return line;
 }
 
 /** The submitter's variables that the job must be given, and that this process lacks or has another value of. */
@@ -101,6 +114,7 @@ async function takeTurn(
   policy: Policy,
   { attempt, position, aheadOf }: Turn,
   options: DispatchOptions,
+  fullDemands: FullDemands,
 ): Promise<TurnResult> {
   const blocked = await tryToStart(context, policy, { ...attempt, position }, options);
   if (!blocked) return "goOn";
@@ -112,7 +126,9 @@ async function takeTurn(
     await advance(context.db, aheadOf, { kind: "wait", waitingFor, wants });
   }
   if (blocked.isUndecided) return "undecided";
-  return blocked.error.code === "NO_FREE_GPU" && !blocked.parks ? "full" : "blocked";
+  if (!isWantOfGpus(blocked.error) || blocked.parks) return "blocked";
+  fullDemands.add(attempt, blocked.wants);
+  return "full";
 }
 
 /** One pass over the checkout's queue, in order. */
@@ -120,12 +136,17 @@ export async function advanceQueue(context: JobContext, policyPath: string): Pro
   const { db } = context;
   const singles = new SingleJobs(db);
   const line = await firstTurns(db, policyPath, singles);
+  let use = await recentUse(db);
+  sortLine(line, use);
   const goOnBehind = async (attempt: Attempt, result: TurnResult): Promise<void> => {
     const isFull = result === "full" || result === "undecided";
     if (!attempt.sweepId) line.push(...await singles.behind(attempt, { isFull }));
     else if (result === "goOn") line.push(...await sweepTurn(db, policyPath, attempt.sweepId, attempt));
-    inOrder(line);
+    // A start has added to its owner's GPU time.
+    if (result === "goOn") use = await recentUse(db);
+    sortLine(line, use);
   };
+  const fullDemands = new FullDemands();
   const lacking = new Set<string>();
   const undecidedSweeps: string[] = [];
   const promised = new Set<string>();
@@ -134,6 +155,7 @@ export async function advanceQueue(context: JobContext, policyPath: string): Pro
   while (line.length) {
     const turn = line.shift()!;
     const { attempt } = turn;
+    if (fullDemands.covers(attempt)) continue;
     const policy = await orError(context.policy.forNewWork());
     if (policy instanceof BrokerError) {
       await advance(db, attempt, { kind: "wait", waitingFor: waitingText(policy) });
@@ -155,10 +177,12 @@ export async function advanceQueue(context: JobContext, policyPath: string): Pro
     // A sweep's runs prepare their hosts and folders side by side, once each has chosen its GPUs.
     const chosen = Promise.withResolvers<TurnResult>();
     const onChosen = attempt.sweepId ? (): void => chosen.resolve("goOn") : undefined;
-    const trying = takeTurn(context, policy, turn, { surveys, promised, onChosen }).catch((error): TurnResult => {
-      context.report(`start ${attempt.jobId}`, error);
-      return "blocked";
-    });
+    const trying = takeTurn(context, policy, turn, { surveys, promised, onChosen }, fullDemands).catch(
+      (error): TurnResult => {
+        context.report(`start ${attempt.jobId}`, error);
+        return "blocked";
+      },
+    );
     const result = await within(Promise.race([trying, chosen.promise]), Date.now() + START_PATIENCE_MS);
     if (attempt.sweepId && (result === TIMED_OUT || result === "undecided")) undecidedSweeps.push(attempt.sweepId);
     if (result !== TIMED_OUT) starts.push(trying);

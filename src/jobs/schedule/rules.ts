@@ -2,19 +2,21 @@ import { dirname, join } from "node:path";
 import { isoTime } from "../../base/ids.ts";
 import { statOf } from "../../base/paths.ts";
 import { BrokerError } from "../../errors/error.ts";
+import { drainOf, drainText, listDrains } from "../../nodes/drains.ts";
 import { noFreeGpu } from "../../nodes/runners/offer.ts";
 import { isInside } from "../../policy/place.ts";
-import { refOf } from "../../policy/source.ts";
+import { quotaOf, whyPastGpuQuota } from "../../policy/quotas.ts";
+import { refOf, type WorkScope } from "../../policy/source.ts";
 import type { Queries } from "../../store/db.ts";
-import { placementOf, PROJECT_LIMIT } from "../attempt.ts";
+import { OWNER_LIMIT, placementOf, PROJECT_LIMIT } from "../attempt.ts";
 import { needsOf } from "../request.ts";
 import { countPlacedOn, gpusPlaced, unfinishedAttempts } from "../store.ts";
-import { ADMIT, type Demand, type NodeDemand, type Verdict, waitingOn } from "./admission.ts";
+import { ADMIT, type Admit, type Demand, type NodeDemand, type Verdict, waitingOn } from "./admission.ts";
 import { gpusHeld } from "./limits.ts";
 
 /** The admission rules that hold for every job. */
 
-/** A store that was put back from a copy has jobs as queued that have run since. Their logs give them away. */
+/** A store that was put back from a copy has jobs as queued that have run since. Without a launch note, a log shows that. */
 export function hasNotRunBefore(_db: Queries, { attempt }: Demand): Promise<Verdict> {
   const log = attempt?.request.log;
   // A log that does not have the job's id in its name may be anyone's.
@@ -53,21 +55,54 @@ export function pauseIsOver(_db: Queries, { attempt }: Demand): Promise<Verdict>
   return Promise.resolve({ ...waitingOn(awaits), isAlone: true });
 }
 
-export async function withinMaxGpus(
+/** Admits the demand, unless the GPUs that are held in `scope` leave too few of `limit`. Then gives how many are held. */
+async function admitWithin(
   db: Queries,
-  { policy, gpuCount, holdId, attempt, sharedGpu }: Demand,
-): Promise<Verdict> {
-  const limit = policy.settings.max_gpus;
-  if (limit === undefined || gpuCount === 0) return ADMIT;
-  const { count, shared } = await gpusPlaced(db, refOf(policy));
-  const held = count + await gpusHeld(db, policy.project, holdId);
+  scope: WorkScope,
+  limit: number,
+  demand: Omit<Demand, "owner">,
+): Promise<Admit | number> {
+  const { gpuCount, holdId, attempt, sharedGpu } = demand;
+  const { count, shared } = await gpusPlaced(db, scope);
+  const held = count + await gpusHeld(db, scope, holdId);
   if (held + gpuCount <= limit) return { ...ADMIT, isInOrder: true };
-  // One more share of a GPU that the project is on already adds nothing.
+  // One more share of a GPU that is counted already adds nothing.
   const onlyGpus = shared.filter((uuid) => uuid === (sharedGpu ?? uuid));
   const isShare = attempt && needsOf(attempt.request).shareVramGb;
-  if (isShare && onlyGpus.length && held <= limit) return { ...ADMIT, isInOrder: true, onlyGpus };
+  if (!isShare || onlyGpus.length === 0 || held > limit) return held;
+  return { ...ADMIT, isInOrder: true, onlyGpus, limit: scope.onlyOwner ? OWNER_LIMIT : PROJECT_LIMIT };
+}
+
+export async function withinMaxGpus(db: Queries, demand: Omit<Demand, "owner">): Promise<Verdict> {
+  const limit = demand.policy.settings.max_gpus;
+  if (limit === undefined || demand.gpuCount === 0) return ADMIT;
+  const held = await admitWithin(db, refOf(demand.policy), limit, demand);
+  if (typeof held !== "number") return held;
   const error = noFreeGpu(`The project holds ${held} of its max_gpus = ${limit}.`);
   return { kind: "wait", error, wants: [PROJECT_LIMIT] };
+}
+
+export function atGpuQuota(message: string): BrokerError {
+  return new BrokerError("QUOTA_EXCEEDED", message, {
+    hint: "A job can wait with queue: true (--queue). Or first stop a job, or release a reservation, of your own.",
+  });
+}
+
+export async function withinGpuQuota(db: Queries, demand: Demand): Promise<Verdict> {
+  const { policy, owner, gpuCount, isModel } = demand;
+  const quota = quotaOf(policy.settings, owner, "max_gpus");
+  if (quota === undefined || gpuCount === 0 || isModel) return ADMIT;
+  const tooMany = whyPastGpuQuota(policy.settings, owner, gpuCount);
+  if (tooMany) return { kind: "refuse", error: tooMany };
+  const held = await admitWithin(db, { ...refOf(policy), onlyOwner: owner }, quota, demand);
+  if (typeof held !== "number") return held;
+  const error = atGpuQuota(`${owner} holds ${held} of their max_gpus = ${quota}.`);
+  return { kind: "wait", error, wants: [OWNER_LIMIT] };
+}
+
+export async function nodeIsNotDrained(db: Queries, { node }: NodeDemand): Promise<Verdict> {
+  const drain = drainOf(await listDrains(db), node.id);
+  return drain ? { kind: "wait", error: noFreeGpu(`${node.id} ${drainText(drain)}.`) } : ADMIT;
 }
 
 export async function withinRunLimit(db: Queries, { node }: NodeDemand): Promise<Verdict> {

@@ -19,6 +19,7 @@ import { getAttempt, nextInLane, runsAt, saveChange, spokenFor } from "../store.
 import { recordNoReport, recordState } from "../track/follow.ts";
 import { judgeAtCommit } from "./admission.ts";
 import { type CarriedFiles, carriedFiles, inputsRecord } from "./carried.ts";
+import { launchNoteOf, noteLaunch } from "./launch_notes.ts";
 import { type Answer, askNode } from "./placement.ts";
 import { showProgress } from "./progress.ts";
 import { offerPruning } from "./prune_host.ts";
@@ -122,6 +123,7 @@ function commit(
     if (candidates.some(({ uuid }) => taken.has(uuid))) return "again";
     const verdict = await judgeAtCommit(tx, context.rules, {
       policy,
+      owner: attempt.owner,
       gpuCount: totalGpus(attempt.request),
       attempt,
       node,
@@ -167,10 +169,12 @@ export async function startOn(
   } catch (error) {
     context.report(`note ${node.id}`, error);
   }
-  const placement = { ...placementFor(policy, offer, staged, spec), ...inputsRecord(attempt, carried) };
+  const launchNote = launchNoteOf(context, policy, attempt);
+  const placement = { ...placementFor(policy, offer, staged, spec), ...inputsRecord(attempt, carried), launchNote };
   const placed = await commit(context, policy, attempt, { ...offer, candidates }, placement);
   if (placed === null) return "done";
   if (placed === "again" || placed instanceof BrokerError) return placed;
+  noteLaunch(context, placed, placement);
 
   // If the reply is lost, the run may have started or not. The host then reports it, or forbids it for good.
   const { forwarded, variableMarks } = attempt.request;

@@ -7,6 +7,7 @@ import { transition, type Trigger } from "../transition.ts";
 import { unparkDependents } from "./dependencies.ts";
 import { placeAheadOfRuns } from "./line.ts";
 import { getAttempt } from "./queries.ts";
+import { noteGpusChanged } from "./recent_use.ts";
 import { phaseColumns, requestColumns, storedStage } from "./rows.ts";
 import { summaryColumns } from "./summary.ts";
 
@@ -105,6 +106,7 @@ export async function insertAttempts(
     })),
   );
   for (const attempt of attempts.filter(({ metrics }) => metrics.series.length)) await saveMetricValues(tx, attempt);
+  for (const { owner } of attempts.filter(({ phase }) => phase.stage === "placed")) await noteGpusChanged(tx, owner);
   await appendEvents(tx, attempts.map((attempt) => eventOf(attempt, attempt.phase.lifecycle)));
 }
 
@@ -146,6 +148,7 @@ export async function saveChange(tx: Queries, before: Attempt, change: Change): 
     metrics: JSON.stringify(after.metrics),
   });
   await appendEvents(tx, eventsBetween(before, after.phase));
+  if ((before.phase.stage === "placed") !== (after.phase.stage === "placed")) await noteGpusChanged(tx, after.owner);
   if (after.metrics.revision !== before.metrics.revision) await saveMetricValues(tx, after);
   if (settles(before.phase, after.phase)) await unparkDependents(tx, [after]);
   return after;
@@ -159,6 +162,8 @@ export async function advanceAll(tx: Queries, attempts: Attempt[], trigger: Trig
     await update(tx, alike.map(({ before }) => before.id), phaseColumns(alike[0].phase));
   }
   await appendEvents(tx, steps.flatMap(({ before, phase }) => eventsBetween(before, phase)));
+  const leaving = steps.filter(({ before, phase }) => before.phase.stage === "placed" && phase.stage !== "placed");
+  for (const owner of new Set(leaving.map(({ before }) => before.owner))) await noteGpusChanged(tx, owner);
   await unparkDependents(
     tx,
     steps.filter(({ before, phase }) => settles(before.phase, phase)).map(({ before }) => before),

@@ -3,7 +3,7 @@ import { isFullId } from "../../base/ids.ts";
 import { statOf } from "../../base/paths.ts";
 import { quote } from "../../base/text.ts";
 import { BrokerError, invalidArgument } from "../../errors/error.ts";
-import type { ProjectRef } from "../../policy/source.ts";
+import type { ProjectRef, WorkScope } from "../../policy/source.ts";
 import type { Db, Queries } from "../../store/db.ts";
 import { otherStoresNote } from "../../store/open.ts";
 import type { Attempt } from "../attempt.ts";
@@ -15,7 +15,7 @@ export function isIdSuffix(text: string): boolean {
 }
 
 /** Up to three of the project's jobs that have this id, else this name, else an id that ends so. */
-export async function jobsCalled(db: Queries, ref: ProjectRef, text: string): Promise<Attempt[]> {
+export async function jobsCalled(db: Queries, ref: WorkScope, text: string): Promise<Attempt[]> {
   const where = (condition: string, value: string): Promise<Attempt[]> =>
     selectAttempts(db, `${condition} AND latest + 0 = 1 AND ${OF_PROJECT} LIMIT 3`, [value, ...ofProject(ref)]);
   if (isFullId(text, "job")) return await where("job_id = ?", text);

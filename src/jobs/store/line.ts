@@ -1,24 +1,12 @@
-import type { ProjectRef } from "../../policy/source.ts";
 import { insert, type Queries } from "../../store/db.ts";
-import { type Attempt, PROJECT_LIMIT, type Waiting } from "../attempt.ts";
-import {
-  countAttempts,
-  firstAttempt,
-  IN_ORDER,
-  laneOf,
-  POSITION,
-  priorityOffset,
-  selectAttempts,
-  SWEEP_LANE,
-} from "./rows.ts";
+import type { Attempt, Waiting } from "../attempt.ts";
+import { firstAttempt, IN_ORDER, laneOf, POSITION, priorityOffset, selectAttempts, SWEEP_LANE } from "./rows.ts";
 
 /** Questions about the line of waiting attempts. Each checkout's keeper starts its own, and all keep to one order. */
 
 export const MAX_SINGLE_JOBS = 1000;
 const MAX_AHEAD = 200;
 const RECENT_EVENTS = 100;
-/** A checkout whose queue nobody has advanced for this long has no keeper, and its jobs hold up no others. */
-const UNTENDED_MS = 30_000;
 
 const OF_LANES = "stage = 'waiting' AND is_parked = ? AND policy_path = ?";
 
@@ -122,13 +110,6 @@ export async function placeAheadOfRuns(
   return Math.max(first, last ?? 0);
 }
 
-/** From 1, among the attempts of all projects that are in line. */
-export async function numberInLine(db: Queries, { position, seq }: Attempt): Promise<number> {
-  const inLine = "stage = 'waiting' AND is_parked = 0";
-  const before = await countAttempts(db, `${inLine} AND ${POSITION} < ?`, [position]);
-  return before + await countAttempts(db, `${inLine} AND ${POSITION} = ? AND seq < ?`, [position, seq]) + 1;
-}
-
 export interface RunCursor {
   policyPath: string;
   sweepId: string;
@@ -172,31 +153,6 @@ export async function lineStamp(db: Queries, policyPath: string): Promise<string
 export async function noteQueueTended(db: Queries, policyPath: string): Promise<void> {
   const row = { policy_path: policyPath, at: Date.now() };
   await insert(db, "tended_queues", [row], "ON CONFLICT (policy_path) DO UPDATE SET at = excluded.at");
-}
-
-/** Behind every job but those of low priority. */
-export const END_OF_LINE = { position: priorityOffset({ priority: "low" }), seq: 0, sweepId: null };
-
-/** What the attempts further ahead in the line are waiting for, in every project. With `afterSeq`, only the newer ones. */
-export async function spokenFor(
-  db: Queries,
-  { project, policyPath, position, seq, sweepId }: ProjectRef & Pick<Attempt, "position" | "seq" | "sweepId">,
-  afterSeq = 0,
-): Promise<Set<string>> {
-  const now = Date.now();
-  // A sweep orders its own runs, so only one that is being started is ahead of the others.
-  const ahead = await db.query<{ project: string; policy_path: string; phase: string }>(
-    `SELECT project, policy_path, phase FROM attempts WHERE in_line = 1 AND (${POSITION}, seq) < (?, ?) AND seq + 0 > ?
-     AND (COALESCE(sweep_id, '') <> ? OR claimed_until > ?)
-     AND (policy_path = ? OR created_at > ? OR policy_path IN (SELECT policy_path FROM tended_queues WHERE at > ?))
-     ${IN_ORDER} LIMIT ?`,
-    [position, seq, afterSeq, sweepId ?? "none", now, policyPath, now - UNTENDED_MS, now - UNTENDED_MS, MAX_AHEAD],
-  );
-  return new Set(ahead.flatMap((row) => {
-    const { wants }: Waiting = JSON.parse(row.phase);
-    const sharesLimit = row.project === project || row.policy_path === policyPath;
-    return wants.filter((wanted) => sharesLimit || wanted !== PROJECT_LIMIT);
-  }));
 }
 
 /** Gives the claim on an attempt to `token`, unless another holds it. */

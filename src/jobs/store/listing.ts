@@ -1,4 +1,4 @@
-import type { ProjectRef } from "../../policy/source.ts";
+import type { WorkScope } from "../../policy/source.ts";
 import { placeholders, type Queries } from "../../store/db.ts";
 import type { Attempt, Lifecycle } from "../attempt.ts";
 import { findName } from "../metrics/summary.ts";
@@ -6,12 +6,12 @@ import { programOf } from "../request.ts";
 import { firstAttempt, selectAttempts } from "./rows.ts";
 import { allOf, type Condition, scopeOf } from "./scope.ts";
 
-export interface JobFilter extends ProjectRef {
+export interface JobFilter extends WorkScope {
   lifecycles?: Lifecycle[];
   sweepId?: string;
   /** Only jobs that had not ended by then, in epoch ms. It needs `fillSummaries`, as `search` does. */
   since?: number;
-  /** Words that must all be in a job's id, name, script, arguments, note, error code or node. */
+  /** Words that must all be in a job's id, name, script, arguments, note, error code, node or owner. */
   search?: string;
 }
 
@@ -24,6 +24,8 @@ const ORDER_SQL: Record<JobOrder, string> = {
   longest: "ended_at - started_at DESC NULLS LAST, seq DESC",
   shortest: "ended_at - started_at NULLS LAST, seq DESC",
 };
+
+const SEARCHED = "attempts.search_text || ' ' || LOWER(COALESCE(attempts.node, '') || ' ' || attempts.owner)";
 
 /** The `seq` of the oldest attempt that had not ended by `since`, so that no query goes further back in the history. */
 async function firstSeqSince(db: Queries, filter: JobFilter, since: number): Promise<number> {
@@ -47,7 +49,7 @@ async function conditionOf(db: Queries, table: string, filter: JobFilter): Promi
   }
   for (const word of search.toLowerCase().split(/\s+/).filter(Boolean)) {
     const pattern = `%${word.replace(/[!%_]/g, "!$&")}%`;
-    conditions.push(["attempts.search_text || ' ' || LOWER(COALESCE(attempts.node, '')) LIKE ? ESCAPE '!'", [pattern]]);
+    conditions.push([`${SEARCHED} LIKE ? ESCAPE '!'`, [pattern]]);
   }
   return allOf(conditions);
 }
@@ -91,12 +93,12 @@ export async function rankedJobs(
   return (await Promise.all(ranked.map(({ id }) => selectAttempts(db, "id = ?", [id])))).flat();
 }
 
-/** The last job of the same script that was submitted before this one, outside its sweep. It needs `fillSummaries`. */
+/** The owner's last job of the same script that was submitted before this one, outside its sweep. It needs `fillSummaries`. */
 export function jobBefore(db: Queries, job: Attempt): Promise<Attempt | undefined> {
   return firstAttempt(
     db,
     `project = ? AND script = ? AND seq < ? AND latest + 0 = 1 AND job_id <> ? AND COALESCE(sweep_id, '') <> ?
-     ORDER BY seq DESC`,
-    [job.project, programOf(job.request), job.seq, job.jobId, job.sweepId ?? "none"],
+     AND owner = ? ORDER BY seq DESC`,
+    [job.project, programOf(job.request), job.seq, job.jobId, job.sweepId ?? "none", job.owner],
   );
 }

@@ -1,4 +1,4 @@
-import type { ProjectRef } from "../../policy/source.ts";
+import type { WorkScope } from "../../policy/source.ts";
 import type { Queries } from "../../store/db.ts";
 import type { Attempt, Lifecycle, StopReason } from "../attempt.ts";
 import { firstAttempt, OF_PROJECT, ofProject, selectAttempts } from "./rows.ts";
@@ -7,7 +7,7 @@ import { hourOf } from "./summary.ts";
 
 /** Questions about what a project has done since some time. They go by the summary columns, so `fillSummaries` comes first. */
 
-export interface Period extends ProjectRef {
+export interface Period extends WorkScope {
   /** Epoch ms. */
   since: number;
 }
@@ -48,6 +48,8 @@ const ALIKE = ["ended_hour", "latest", "lifecycle", "error_code", "stop_reason",
 /** The `+ 0` and `|| ''` keep the planner on the index of endings, and off those that hold the whole history. */
 const IS_SINGLE_SUCCESS = `attempts.latest + 0 = 1 AND lifecycle || '' = 'succeeded' AND attempts.sweep_id || '' IS NULL
   AND is_smoke = 0 AND script || '' = ?`;
+/** Both parameters are the period's start. */
+const GPU_MS = "gpus_used * (ended_at - CASE WHEN started_at < ? THEN ? ELSE started_at END)";
 /** Among more jobs than this, the best is found sooner by going down the values than by reading every job. */
 const MANY_JOBS = 500;
 
@@ -61,10 +63,23 @@ export async function tallies(db: Queries, period: Period): Promise<Tally[]> {
   const { since } = period;
   const select = `SELECT ${ALIKE}, COUNT(*) AS count, MAX(seq) AS last_seq`;
   return await db.query<Tally>(
-    `${select}, COALESCE(SUM(gpus_used * (ended_at - CASE WHEN started_at < ? THEN ? ELSE started_at END)), 0) AS gpu_ms
+    `${select}, COALESCE(SUM(${GPU_MS}), 0) AS gpu_ms
      FROM attempts WHERE ${scope} AND ended_hour >= ? AND ended_at + 0 >= ? GROUP BY ${ALIKE}
      UNION ALL ${select}, 0 FROM attempts WHERE ${scope} AND ended_hour IS NULL GROUP BY ${ALIKE}`,
     [since, since, ...params, hourOf(since), since, ...params],
+  );
+}
+
+/** The GPU time since then of the attempts under this project's name that have ended, for each owner and node. */
+export function endedUse(
+  db: Queries,
+  project: string,
+  since: number,
+): Promise<{ owner: string; node: string; runs: number; gpu_ms: number }[]> {
+  return db.query(
+    `SELECT owner, node, COUNT(*) AS runs, SUM(${GPU_MS}) AS gpu_ms FROM attempts
+     WHERE project = ? AND ended_at >= ? AND started_at IS NOT NULL GROUP BY owner, node`,
+    [since, since, project, since],
   );
 }
 

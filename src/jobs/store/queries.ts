@@ -1,5 +1,5 @@
 import { sum } from "../../base/collections.ts";
-import type { ProjectRef } from "../../policy/source.ts";
+import type { ProjectRef, WorkScope } from "../../policy/source.ts";
 import { placeholders, type Queries } from "../../store/db.ts";
 import type { Attempt, Lifecycle } from "../attempt.ts";
 import {
@@ -50,7 +50,7 @@ export function dependingOn(db: Queries, node: string): Promise<Attempt[]> {
 /** The project's attempts at any of these stages, the oldest first. */
 export function atStages(
   db: Queries,
-  ref: ProjectRef,
+  ref: WorkScope,
   stages: Exclude<StoredStage, "over">[],
   limit = 1e9,
 ): Promise<Attempt[]> {
@@ -64,7 +64,7 @@ export function countQueued(db: Queries, ref: ProjectRef): Promise<number> {
 }
 
 /** How many GPUs the project's attempts are on, and the uuids of those that they have shares of. Such a one counts once. */
-export async function gpusPlaced(db: Queries, ref: ProjectRef): Promise<{ count: number; shared: string[] }> {
+export async function gpusPlaced(db: Queries, ref: WorkScope): Promise<{ count: number; shared: string[] }> {
   const rows = await db.query<{ shared_gpu: string | null; count: number }>(
     `SELECT shared_gpu, SUM(gpu_count) AS count FROM attempts WHERE stage = 'placed' AND ${OF_PROJECT} GROUP BY node, shared_gpu`,
     ofProject(ref),
@@ -73,6 +73,16 @@ export async function gpusPlaced(db: Queries, ref: ProjectRef): Promise<{ count:
     count: sum(rows.map(({ shared_gpu, count }) => shared_gpu ? 1 : count)),
     shared: rows.flatMap(({ shared_gpu }) => shared_gpu ?? []),
   };
+}
+
+/** The attempts of every project that have not ended, the oldest first. */
+export function activeAttempts(db: Queries, { owner }: { owner: string }): Promise<Attempt[]> {
+  return selectAttempts(db, "stage IN ('waiting', 'paused', 'placed') AND owner || '' = ? ORDER BY seq + 0", [owner]);
+}
+
+/** The attempts of every project that are bound to a node. */
+export function allPlaced(db: Queries): Promise<Attempt[]> {
+  return selectAttempts(db, "stage = 'placed'", []);
 }
 
 /** The output folders of the jobs that went on elsewhere while this node was silent. */

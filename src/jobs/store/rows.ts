@@ -1,8 +1,8 @@
-import { keyOf } from "../../base/hash.ts";
-import type { ProjectRef } from "../../policy/source.ts";
+import { LOCAL_USER } from "../../identity/caller.ts";
+import type { WorkScope } from "../../policy/source.ts";
 import type { Queries, Value } from "../../store/db.ts";
 import type { Attempt, Phase } from "../attempt.ts";
-import { allowsBids, isRepeat, type JobRequest, needsOf } from "../request.ts";
+import { demandKeyOf, isRepeat, type JobRequest } from "../request.ts";
 
 /** How an attempt is kept in the `attempts` table. Only the files of this folder import this one. */
 
@@ -37,7 +37,7 @@ export const IS_PENDING = "stage IN ('waiting', 'placed', 'fetching')";
  * A job belongs to its project's name and to its policy file, so renaming the project loses none. The `|| ''` keeps the
  * planner off the project's index, which holds the whole history.
  */
-export const OF_PROJECT = "(project || '' = ? OR policy_path = ?)";
+export const OF_PROJECT = "(project || '' = ? OR policy_path = ?) AND owner || '' = COALESCE(?, owner)";
 
 /** An attempt's `position`. The indexes have the same expression. */
 export const POSITION = "(priority_offset + COALESCE(ahead_of * 2 - 1, seq * 2))";
@@ -50,20 +50,23 @@ export function priorityOffset({ priority = "normal" }: Pick<JobRequest, "priori
   return PRIORITY_OFFSETS[priority];
 }
 
-/** Single jobs of one lane ask the same of the nodes. While one finds no free GPU, those behind it need not be tried. */
-export function laneOf({ sweepId, request }: Pick<Attempt, "sweepId" | "request">): string {
+/** Which priority a position is in: -1, 0 or 1. */
+export function tierOf(position: number): number {
+  return Math.round(position / PRIORITY_OFFSETS.low);
+}
+
+/** Single jobs of one lane have one owner and one demand. While one finds no free GPU, those behind it need not be tried. */
+export function laneOf({ sweepId, owner, request }: Pick<Attempt, "sweepId" | "owner" | "request">): string {
   if (sweepId) return SWEEP_LANE;
-  const { host, environment, variableMarks, access, queue } = request;
-  const renting = request.rent ? [allowsBids(request), request.timeLimitSec] : [];
-  return keyOf([needsOf(request), host, environment?.key, variableMarks, access, queue, ...renting], 16);
+  return owner === LOCAL_USER ? demandKeyOf(request) : `${demandKeyOf(request)} ${owner}`;
 }
 
 /** Keeps sweeps' runs out of the lanes. The single jobs of earlier releases have no lane at all. */
 export const SWEEP_LANE = "";
 
 /** The parameters of `OF_PROJECT`. */
-export function ofProject({ project, policyPath }: ProjectRef): Value[] {
-  return [project, policyPath];
+export function ofProject({ project, policyPath, onlyOwner }: WorkScope): Value[] {
+  return [project, policyPath, onlyOwner ?? null];
 }
 
 function phaseOf(row: Row): Phase {
@@ -115,7 +118,7 @@ export function phaseColumns(phase: Phase): Record<string, Value> {
 }
 
 /** The request, and the parts of it that queries select by. */
-export function requestColumns(attempt: Pick<Attempt, "sweepId" | "request">): Record<string, Value> {
+export function requestColumns(attempt: Pick<Attempt, "sweepId" | "owner" | "request">): Record<string, Value> {
   const { request } = attempt;
   return {
     request: JSON.stringify(request),

@@ -116,3 +116,10 @@ export async function runsWithoutValue(
   const runs = await selectAttempts(db, `${condition} ORDER BY seq LIMIT ?`, [...params, limit]);
   return { runs, count: runs.length < limit ? runs.length : await countAttempts(db, condition, params) };
 }
+
+/** The sweep's jobs of which some attempt has had a node, each with the number of its latest attempt. */
+export function startedRuns(db: Queries, sweepId: string): Promise<{ job_id: string; attempt: number }[]> {
+  const sql = `SELECT job_id, MAX(number) AS attempt FROM attempts WHERE sweep_id = ?
+    GROUP BY job_id HAVING COUNT(node) > 0 ORDER BY MIN(seq)`;
+  return db.query(sql, [sweepId]);
+}

@@ -1,5 +1,5 @@
 import { projectNamesOf } from "../../policy/approvals.ts";
-import type { ProjectRef } from "../../policy/source.ts";
+import type { WorkScope } from "../../policy/source.ts";
 import { placeholders, type Queries, type Value } from "../../store/db.ts";
 
 /** A piece of a WHERE clause, with its parameters. */
@@ -13,8 +13,12 @@ export function allOf(conditions: Condition[]): Condition {
 export async function scopeOf(
   db: Queries,
   table: string,
-  { project, policyPath, sweepId }: ProjectRef & { sweepId?: string },
+  scope: WorkScope & { sweepId?: string },
 ): Promise<Condition> {
+  const { project, policyPath, sweepId, onlyOwner } = scope;
+  if (onlyOwner) {
+    return allOf([await scopeOf(db, table, { project, policyPath, sweepId }), ["attempts.owner = ?", [onlyOwner]]]);
+  }
   if (sweepId) return [`${table}.sweep_id = ?`, [sweepId]];
   const names = await projectNamesOf(db, { project, policyPath });
   if (names.length === 1) return [`${table}.project = ?`, names];

@@ -11,7 +11,7 @@ import { newAttempt } from "../next_attempt.ts";
 import type { JobRequest } from "../request.ts";
 import { CLAIM_MS, holdingClaim, newClaimToken } from "../schedule/claim.ts";
 import { followRetry } from "../schedule/dependencies.ts";
-import { recordBlocked, tryToStart } from "../schedule/dispatch.ts";
+import { isWantOfGpus, recordBlocked, tryToStart } from "../schedule/dispatch.ts";
 import type { Blocked } from "../schedule/offers.ts";
 import {
   getAttempt,
@@ -82,7 +82,8 @@ async function refusalAtLaunch(
   if (blocked.build && blocked.isFinal) return null;
   // A stage that comes too late for its pipeline stays too, so that a retry of the failed one revives it.
   if (blocked.error.code === "DEPENDENCY_FAILED" && number === 1) return null;
-  if (!blocked.awaits && !(request.queue && blocked.error.body.retryable)) return blocked.error;
+  const mayPass = blocked.error.body.retryable || (isWantOfGpus(blocked.error) && !blocked.isFinal);
+  if (!blocked.awaits && !(request.queue && mayPass)) return blocked.error;
   const conflict = await orError(checkVariablesAgree(db, policyPath, request));
   return conflict instanceof BrokerError ? conflict : null;
 }

@@ -1,7 +1,7 @@
 import { join } from "node:path";
 import { sum } from "../../base/collections.ts";
 import { statOf } from "../../base/paths.ts";
-import { quote, utf8 } from "../../base/text.ts";
+import { utf8 } from "../../base/text.ts";
 import { BrokerError, invalidArgument, policyDenied } from "../../errors/error.ts";
 import { findTarget, type Target } from "../../nodes/target.ts";
 import type { Policy } from "../../policy/parse.ts";
@@ -9,19 +9,21 @@ import { isInside, type Place, toPlace } from "../../policy/place.ts";
 import { tomlLine } from "../../policy/toml.ts";
 import { checkEnvAllowed, policyVariables, variableMarks } from "../../policy/variables.ts";
 import { recipeFor } from "../../workspace/environment/build.ts";
-import { environmentFiles, ignoredLockWarning } from "../../workspace/environment/recipe.ts";
+import { ignoredLockWarning } from "../../workspace/environment/recipe.ts";
+import { treeOnDisk, uploadedTree } from "../../workspace/snapshot/code_tree.ts";
+import type { Snapshot } from "../../workspace/snapshot/store.ts";
+import { checkAcceptsUploads } from "../../workspace/snapshot/uploads.ts";
 import type { JobContext } from "../context.ts";
 import { patternReader } from "../metrics/read_patterns.ts";
-import { type Entry, type JobRequest, needOf, totalGpus } from "../request.ts";
+import { type JobRequest, needOf, totalGpus } from "../request.ts";
 import { type ConductInput, conductInputOf, conductOf } from "./conduct.ts";
-import { checkEntry, resolveModule, resolveScript } from "./entry.ts";
+import { checkEntry, entryFiles, type EntryInput, resolveEntry } from "./entry.ts";
 import { checkUnder, resolveInputs } from "./inputs.ts";
 
 /** What callers say about a job, whether it is launched alone or in a sweep. */
-export interface JobInput extends ConductInput {
-  script_path?: string;
-  module?: string;
-  command?: string[];
+export interface JobInput extends ConductInput, EntryInput {
+  /** The caller's own code, in place of the project's folder. */
+  upload?: Snapshot;
   args?: string[];
   name?: string;
   note?: string;
@@ -31,7 +33,6 @@ export interface JobInput extends ConductInput {
   gpu_count?: number;
   node_count?: number;
   min_vram_gb?: number;
-  torchrun?: boolean;
   env?: Record<string, string>;
   inputs?: string[];
   time_limit_sec?: number;
@@ -72,9 +73,13 @@ export function checkGpuCount({ settings }: Policy, count: number): void {
 /** Checked at submission, and again at the start, when the policy may be another. */
 export function checkAllowed(
   policy: Policy,
-  request: Pick<JobRequest, "entry" | "env" | "gpuCount" | "nodeCount" | "timeLimitSec" | "inputs" | "environment">,
+  request: Pick<
+    JobRequest,
+    "entry" | "env" | "gpuCount" | "nodeCount" | "timeLimitSec" | "inputs" | "environment" | "isUploaded"
+  >,
 ): void {
   const { settings } = policy;
+  if (request.isUploaded) checkAcceptsUploads(policy);
   checkEntry(policy, request.entry);
   checkEnvAllowed(settings, request.env);
   if (request.environment && !settings.environment) {
@@ -87,30 +92,6 @@ export function checkAllowed(
     throw policyDenied(message, tomlLine("max_job_sec", request.timeLimitSec));
   }
   for (const input of request.inputs) checkUnder(policy, "write_roots", input);
-}
-
-function resolveEntry(policy: Policy, { script_path, module, command, torchrun }: JobInput): Entry {
-  if ([script_path, module, command].filter((given) => given !== undefined).length !== 1) {
-    throw invalidArgument("Give one of script_path, module and command.", 'For example: script_path "jobs/train.py".');
-  }
-  if (module !== undefined) return resolveModule(policy, module);
-  const first = script_path ?? command![0];
-  if (first.endsWith(".ipynb")) {
-    throw invalidArgument(
-      `${quote(first)} is a notebook, which needs a program to run it.`,
-      "With papermill in allowed_commands, run the command: papermill --log-output NOTEBOOK.ipynb OUT.ipynb",
-    );
-  }
-  // A relative path is a script, perhaps a mistyped one, unless the policy allows it as a command.
-  const isCommand = command && (!/^[^/].*\//.test(first) || policy.settings.allowed_commands.includes(first));
-  const entry = isCommand ? { file: first, isCommand } : resolveScript(policy, first);
-  if (torchrun && !entry.file.endsWith(".py")) {
-    throw invalidArgument(
-      "torchrun starts a Python script or module.",
-      "Leave it out, and let the script or command start its ranks.",
-    );
-  }
-  return entry;
 }
 
 function resolveHost(context: JobContext, targets: Target[], input: JobInput): string | null {
@@ -135,11 +116,14 @@ function resolveHost(context: JobContext, targets: Target[], input: JobInput): s
 /** Checks the input against the policy, and freezes the code. */
 export async function prepareRequest(context: JobContext, policy: Policy, input: JobInput): Promise<CommonRequest> {
   const targets = await context.targets(policy);
-  const entry = resolveEntry(policy, input);
+  const { upload } = input;
+  const tree = upload ? uploadedTree(context.db, policy.root, upload.manifest) : treeOnDisk(policy.root);
+  const entry = await resolveEntry(policy, tree, input);
   const host = resolveHost(context, targets, input);
   const nodes = targets.filter(({ id }) => host === null || id === host).map((target) => context.fleet.node(target));
   const request = {
     entry,
+    isUploaded: upload && true,
     name: input.name,
     note: input.note,
     metricPatterns: input.metric_patterns,
@@ -161,8 +145,7 @@ export async function prepareRequest(context: JobContext, policy: Policy, input:
   if (request.rent) context.checkMayRent(policy);
   patternReader(input.metric_patterns ?? []);
   const settings = policy.settings.environment;
-  const code = [...(entry.isCommand ? [] : [entry.file]), ...environmentFiles(settings)];
-  const { id, codeHash, commit, dirty } = await context.snapshots.take(policy, code);
+  const { id, codeHash, commit, dirty } = upload ?? await context.snapshots.take(policy, entryFiles(policy, entry));
   const recipe = settings && await recipeFor(context, policy, needOf(settings, id, entry));
   const environment = settings && recipe ? { settings, key: recipe.key } : undefined;
   const lockWarning = settings && ignoredLockWarning(settings, await context.snapshots.manifest(id));

@@ -4,6 +4,7 @@ import { statOf } from "../../base/paths.ts";
 import { type BrokerError, invalidArgument, orError } from "../../errors/error.ts";
 import type { Policy } from "../../policy/parse.ts";
 import { refOf } from "../../policy/source.ts";
+import { ownUpload } from "../../workspace/snapshot/uploads.ts";
 import { type Attempt, isDone } from "../attempt.ts";
 import type { JobContext } from "../context.ts";
 import { nextAttempt } from "../next_attempt.ts";
@@ -25,14 +26,17 @@ export const CHANGEABLE = [
   "rent",
 ] as const;
 
+const KEPT_CODE =
+  "The retry runs the same uploaded code again. To run newer code, retry from the checkout that has it.";
+
 /** What a retry may change. All else stays as it was. */
-export type RetryInput = Pick<JobInput, typeof CHANGEABLE[number] | "args"> & { queue?: boolean };
+export type RetryInput = Pick<JobInput, typeof CHANGEABLE[number] | "args" | "upload"> & { queue?: boolean };
 
 /** The job's request with the current code and the caller's changes. Refuses a job of another checkout. */
 export async function prepareRetry(
   context: JobContext,
   policy: Policy,
-  { jobId, request, policyPath }: Attempt,
+  { jobId, owner, request, policyPath }: Attempt,
   input: RetryInput,
 ): Promise<CommonRequest> {
   const checkout = dirname(policyPath);
@@ -43,13 +47,17 @@ export async function prepareRetry(
     CHANGEABLE.flatMap((name) => input[name] === undefined ? [] : [[name, input[name]]]),
   );
   const movesHost = input.host !== undefined && input.host !== request.host;
+  // The project's folder here holds other code than the checkout that an uploaded job came from.
+  const keepsCode = request.isUploaded && !input.upload;
   const prepared = await prepareRequest(context, policy, {
     ...inputOf(request),
+    upload: keepsCode ? await ownUpload(context, policy, owner, request.snapshotId) : input.upload,
     // A host and renting exclude each other, so the one that the retry gives replaces the other.
     ...input.host !== undefined ? { rent: undefined } : input.rent ? { host: undefined, gpu_index: undefined } : {},
     ...changes,
     ...movesHost ? { gpu_index: undefined } : {},
   });
+  if (keepsCode) prepared.warnings = [KEPT_CODE, ...prepared.warnings ?? []];
   if (!input.inputs) return { ...prepared, inputJobs: request.inputJobs };
   // An input that started with this job's files brings them along, but the job has those anyway.
   return { ...prepared, inputJobs: prepared.inputJobs?.filter((each) => each.jobId !== jobId) };

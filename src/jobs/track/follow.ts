@@ -8,6 +8,7 @@ import type { JobContext } from "../context.ts";
 import { saveSources } from "../metrics/store.ts";
 import { graceOf, type JobRequest } from "../request.ts";
 import { followEnding } from "../restart/follow_ending.ts";
+import { dropLaunchNote } from "../schedule/launch_notes.ts";
 import { advance, changeAttempt, placedOn } from "../store.ts";
 import { endingOf } from "./ending.ts";
 import { withInputHint } from "./missing_input.ts";
@@ -30,8 +31,9 @@ async function readEnding(
     const outcome: RunOutcome = { reason: "lost", exit_code: null, signal: null, ended_at: Date.now() / 1000 };
     return endingOf({ outcome, started, log: "", logSize: 0, placement });
   }
-  if (state.state !== "over" || (state.outcome.reason === "never_started" && !started)) return undefined;
-  // A tombstone in place of a run that we saw start means that its directory was deleted.
+  const mayHaveRun = started !== null || placement.isRecovered;
+  if (state.state !== "over" || (state.outcome.reason === "never_started" && !mayHaveRun)) return undefined;
+  // A tombstone in place of a run that may have started means that its directory was deleted.
   const outcome = state.outcome.reason === "never_started"
     ? { ...state.outcome, reason: "lost" as const }
     : state.outcome;
@@ -55,6 +57,8 @@ export async function recordState(
   if (update?.isBehind) node.link.events.notify();
   const ending = readEnd && !update?.isBehind ? await withInputHint(context.db, attempt, readEnd) : undefined;
   const isHeldBack = readEnd !== undefined && ending === undefined;
+  const hasNeverRun = !attempt.phase.started && !readEnd && (state.state === "refused" || state.state === "over");
+  if (hasNeverRun) dropLaunchNote(attempt.phase.placement);
   // Another process may have read the same bytes meanwhile. Only the reading that ends the job is always newer.
   const takesMetrics = (current: Attempt): boolean =>
     update !== null && current.phase.stage === "placed" &&

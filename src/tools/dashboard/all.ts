@@ -1,3 +1,4 @@
+import { viewUsage } from "../admin/usage.ts";
 import { listReservations } from "../inference/list_reservations.ts";
 import { diffTwoJobs } from "../jobs/diff_jobs.ts";
 import { viewReport } from "../jobs/get_report.ts";
@@ -31,4 +32,5 @@ export const DASHBOARD_TOOLS = {
   view_sweep: viewSweep,
   view_sweeps: viewSweeps,
   view_timeline: viewTimeline,
+  view_usage: viewUsage,
 };

@@ -17,6 +17,7 @@ export const viewCurves = defineView({
     job_ids: list(id, { least: 1, most: 50 }),
     names: list(text(200).min(1), { most: 100 }).optional(),
   }),
+  subjects: { job_ids: { use: "see" } },
   async run(input, { broker }) {
     const jobs = await jobsNamed(broker, input.job_ids);
     const series: MetricSeries[] = [];

@@ -82,6 +82,7 @@ export const viewFile = defineView({
   name: "view_file",
   description: "A folder's entries, an image, or the start of a text file, from the job's output folder at home.",
   input: z.strictObject({ job_id: id, path: text(4096).default("") }),
+  subjects: { job_id: { use: "read" } },
   async run({ job_id, path }, { broker: { db, policy } }): Promise<FileView> {
     const folder = folderAtHome(await findJob(db, await policy.ref(), job_id));
     const real = realPath(join(folder, path));

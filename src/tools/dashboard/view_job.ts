@@ -14,6 +14,7 @@ export const viewJob = defineView({
   name: "view_job",
   description: "A job as the store has it, with its attempts. Unlike a status call, it leaves the job's cadence alone.",
   input: z.strictObject({ job_id: id }),
+  subjects: { job_id: { use: "see" } },
   async run({ job_id }, { broker: { db, policy } }) {
     const job = asLastSeen(await findJob(db, await policy.ref(), job_id));
     const attempts = (await attemptsOf(db, job.jobId)).map((attempt) => ({
@@ -26,6 +27,7 @@ export const viewJob = defineView({
       metrics: Object.fromEntries(allLatestValues(job)),
       gpu_model: settingsOf(job).gpu.get("model"),
       attempts,
+      sparklines: job.metrics.series.map(([name, { points }]): [string, number[]] => [name, points]),
     };
   },
 });
@@ -34,6 +36,7 @@ export const viewChanges = defineView({
   name: "view_changes",
   description: "How a job differs from the job of the same script before it.",
   input: z.strictObject({ job_id: id }),
+  subjects: { job_id: { use: "read" } },
   async run({ job_id }, { broker: { db, policy } }) {
     const job = await findJob(db, await policy.ref(), job_id);
     await fillSummaries(db);
@@ -46,6 +49,7 @@ export const viewComparison = defineView({
   name: "view_comparison",
   description: "Several jobs with all their settings and last values.",
   input: z.strictObject({ job_ids: list(id, { least: 1, most: 50 }) }),
+  subjects: { job_ids: { use: "read" } },
   async run({ job_ids }, { broker: { db, policy } }) {
     const ref = await policy.ref();
     const jobs = await Promise.all([...new Set(job_ids)].map((text) => findJob(db, ref, text)));

@@ -13,7 +13,14 @@ export const viewProject = defineView({
   description: "The project's name, and what the caller may do.",
   input: z.strictObject({}),
   async run(_, { broker, caller }) {
-    return { project: (await broker.policy.ref()).project, scope: caller.scope, is_demo: broker.demo };
+    const { scope, user, via } = caller;
+    return {
+      project: (await broker.policy.ref()).project,
+      scope,
+      user,
+      changes_only_own: via === "http",
+      is_demo: broker.demo,
+    };
   },
 });
 

@@ -23,6 +23,7 @@ export const viewSweep = defineView({
   name: "view_sweep",
   description: "A sweep with its leaderboard, and each run's values of the parameters that the runs differ in.",
   input: z.strictObject({ sweep_id: id }),
+  subjects: { sweep_id: { use: "see" } },
   async run({ sweep_id }, { broker: { db, policy } }) {
     const sweep = await findSweep(db, await policy.ref(), sweep_id);
     const leaders = await leadersOf(db, sweep, MAX_ROWS);

@@ -26,7 +26,7 @@ export const askModelTool = defineTool({
       throw invalidArgument("The model has no such route.", `Use one of ${OPENAI_ROUTES.join(", ")}.`);
     }
     const request = { model, route, body: payload, signal };
-    const answer = await askModel(broker, request, { owner: caller.name, deadline, onProgress });
+    const answer = await askModel(broker, request, { owner: caller.user, deadline, onProgress });
     const { nodeId, reservationId } = answer.source;
     return { answer, status: answer.head.status, node_id: nodeId, reservation_id: reservationId };
   },

@@ -38,8 +38,8 @@ export const releaseReservation = defineTool({
   returns: "`reservations[]`: `reservation_id`, `node_id`, `status`",
   scope: "run",
   changes: true,
-  humanOnly: true,
   input: z.strictObject({ reservation_id: id }),
+  subjects: { reservation_id: { kinds: ["reservation"], use: "change" } },
   async run({ reservation_id: named }, context) {
     const found = await reservationsNamed(context.broker, named);
     if (found.length === 0 && !modelNames(await context.policy()).includes(named)) {

@@ -15,7 +15,7 @@ export const reserveNode = defineTool({
   description:
     "Hold GPUs on a node for inference. The host frees them after ttl_seconds. Repeating the call with the same " +
     "request_key renews the reservation.",
-  returns: "`handle`, `reservation_id`, `node_id`, `expires_at`",
+  returns: "`handle`, `reservation_id`, `owner`, `node_id`, `expires_at`",
   scope: "run",
   changes: true,
   startsWork: true,
@@ -23,13 +23,13 @@ export const reserveNode = defineTool({
   async run(input, context) {
     const { broker, caller, deadline } = context;
     const [node] = await nodesNamed(context, [input.node_id]);
-    const key = await keyOfCall(context, "reserve_node", input);
+    const key = await keyOfCall(context, "reserve_node");
     const request = {
       policy: await context.policy(),
       node,
       ttlSec: input.ttl_seconds,
       gpuCount: input.gpu_count ?? 1,
-      owner: caller.name,
+      owner: caller.user,
       key,
       // Early enough for the answer to say how far the build is.
       deadline: Date.now() + 0.8 * (deadline - Date.now()),
@@ -57,6 +57,7 @@ export const reserveNode = defineTool({
     return {
       handle: broker.handles.sign({ ...claims, scope: "reserve" }),
       reservation_id: reserved.id,
+      owner: caller.user,
       node_id: node.id,
       expires_at: isoTime(reserved.expiresAt),
     };

@@ -13,6 +13,7 @@ export const diffTwoJobs = defineTool({
   changes: false,
   maxResultBytes: PERSON_RESULT_BYTES,
   input: z.strictObject({ from: id, to: id }),
+  subjects: { from: { use: "read" }, to: { use: "read" } },
   async run({ from, to }, { broker: { db, policy } }) {
     const ref = await policy.ref();
     return await diffJobs(db, [await findJob(db, ref, from), await findJob(db, ref, to)], { withPatches: true });

@@ -66,8 +66,8 @@ export const fetchTool = defineTool({
   returns: "A job, or the jobs of a sweep or rental",
   scope: "run",
   changes: true,
-  humanOnly: true,
   input: z.strictObject({ job_id: z.string().max(200) }),
+  subjects: { job_id: { kinds: ["rental", "work"], use: "change" } },
   async run(input, context) {
     const { broker } = context;
     const { db } = broker;

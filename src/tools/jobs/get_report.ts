@@ -11,6 +11,7 @@ import { deliveryConcerns } from "../../notify/concerns.ts";
 import { type Concern, policyConcerns, workConcerns } from "../../overview/attention.ts";
 import { buildReport, type Report, withinAgentLimit } from "../../overview/report.ts";
 import { text } from "../bounded.ts";
+import { ownScope } from "../subjects.ts";
 import { since, word } from "../parameters.ts";
 import { defineTool, PERSON_RESULT_BYTES, type ToolContext } from "../tool.ts";
 
@@ -23,12 +24,13 @@ const input = z.strictObject({
   goal: word(["min", "max"]).optional().describe("Which end of metric is best. Default: by its name"),
 });
 
-async function reportOf(asked: z.output<typeof input>, { broker, deadline }: ToolContext): Promise<Report> {
+async function reportOf(asked: z.output<typeof input>, context: ToolContext): Promise<Report> {
+  const { broker, deadline } = context;
   if (asked.metric && !asked.goal && !goalByName(asked.metric)) {
     throw invalidArgument(`The name ${quote(asked.metric)} does not say which end is best.`, "Set goal to min or max.");
   }
   const { db } = broker;
-  const period = { ...await broker.policy.ref(), since: parseSince(asked.since)! };
+  const period = { ...await ownScope(context), since: parseSince(asked.since)! };
   const [rentals] = await Promise.all([
     currentRentals(broker),
     within(refresh(broker, await atStages(db, period, ["placed"])), Math.min(deadline, Date.now() + REFRESH_MS)),
@@ -41,7 +43,7 @@ async function reportOf(asked: z.output<typeof input>, { broker, deadline }: Too
       ]
       : [],
     ...await policyConcerns(broker),
-    ...await workConcerns(broker, period, rentals),
+    ...await workConcerns(broker, period, rentals.filter(({ owner }) => owner === (period.onlyOwner ?? owner))),
     ...await deliveryConcerns(db, period),
   ];
   return await buildReport(db, period, asked, concerns.map(({ identity: _, ...attention }) => attention));

@@ -23,7 +23,7 @@ export const listGpuJobs = defineTool({
   name: "list_gpu_jobs",
   description: "This project's jobs in brief, newest first, or best first by a metric.",
   returns:
-    "`jobs[]`: `job_id`, `name`, `note`, `job_lifecycle`, `host`, `gpu_indices`, `script`, `args`, `code_hash`, `commit`, `dirty`, `metrics`, " +
+    "`jobs[]`: `job_id`, `name`, `note`, `owner`, `attempt` (from the second on), `job_lifecycle`, `host`, `gpu_indices`, `script`, `args`, `code_hash`, `commit`, `dirty`, `metrics`, " +
     "`submitted_at`, `runtime_sec`, `sweep_id`, `waiting_for`, `exit_code`, `error_code`, `stop_reason`, `priority`, `share_vram_gb`, `cost_usd`, `outputs`; `note` if the history seems to be under the folder's earlier name",
   scope: "read",
   changes: false,
@@ -31,13 +31,15 @@ export const listGpuJobs = defineTool({
     job_lifecycle: word([...ACTIVE_LIFECYCLES, ...FINAL_LIFECYCLES]).optional(),
     running: z.boolean().optional().describe("Only jobs that are running or stopping"),
     since: since.optional().describe('Only jobs that were active in this time, such as "12h"'),
+    mine: z.boolean().optional().describe("Leave out other users' jobs"),
     sweep_id: id.optional(),
     sort_by: z.string().min(1).max(200).optional().describe("A metric; jobs without it are left out"),
     goal: word(["min", "max"]).optional().describe("Which end of sort_by is best. Default: the sweep's, else min"),
     limit: z.int().positive().default(20).describe("Default 20"),
     cursor,
   }),
-  async run(input, { broker, deadline }) {
+  subjects: { sweep_id: { use: "see" } },
+  async run(input, { broker, caller, deadline }) {
     if (input.running && input.job_lifecycle) {
       throw invalidArgument("Two kinds of job are asked for: running ones, and a lifecycle.", "Leave one of them out.");
     }
@@ -51,6 +53,7 @@ export const listGpuJobs = defineTool({
     if (input.since) await fillSummaries(db);
     const filter = {
       ...ref,
+      onlyOwner: input.mine ? caller.user : undefined,
       lifecycles: input.running ? RUNNING : input.job_lifecycle && [input.job_lifecycle],
       since: input.since ? parseSince(input.since)! : undefined,
       sweepId: sweep?.id,

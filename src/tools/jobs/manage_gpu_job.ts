@@ -1,7 +1,6 @@
 import { z } from "zod";
 import { TIMED_OUT, within } from "../../base/async.ts";
 import { BrokerError, invalidArgument } from "../../errors/error.ts";
-import { checkOwner } from "../../identity/caller.ts";
 import type { Attempt } from "../../jobs/attempt.ts";
 import { cadenceFor, restarted } from "../../jobs/cadence.ts";
 import { withNumberInLine } from "../../jobs/report/line.ts";
@@ -25,8 +24,9 @@ import { retrySweep } from "../../sweeps/retry.ts";
 import { findSweep, fullIdOf, isSweepId } from "../../sweeps/store.ts";
 import { stopSweep } from "../../sweeps/sweep.ts";
 import { type SweepView, sweepView } from "../../sweeps/view.ts";
-import { grace_sec, id, jobParameters, reason, seconds, word } from "../parameters.ts";
-import { defineTool, type ToolContext } from "../tool.ts";
+import { grace_sec, id, jobParameters, LAUNCH_SUBJECTS, reason, seconds, word } from "../parameters.ts";
+import { ownScope } from "../subjects.ts";
+import { type CallContext, defineTool, type ToolContext } from "../tool.ts";
 import { awaitAttempt } from "./await_job.ts";
 
 /** Most jobs end at once on TERM, and then `stop` can say so. */
@@ -57,9 +57,10 @@ const input = z.strictObject({
 });
 type Input = z.output<typeof input>;
 
-async function findTargetJob({ broker }: ToolContext, { job_id, reservation_key }: Input): Promise<Attempt> {
-  const ref = await broker.policy.ref();
-  if (job_id) return await findJob(broker.db, ref, job_id);
+/** The job that holds the reservation key, or else the caller's only active job. */
+async function findUnnamedJob(context: CallContext, { reservation_key }: Input): Promise<Attempt> {
+  const { broker } = context;
+  const ref = reservation_key ? await broker.policy.ref() : await ownScope(context);
   const active = await atStages(broker.db, ref, reservation_key ? ["placed"] : ["placed", "waiting"], 1000);
   const holdsKey = ({ phase }: Attempt): boolean =>
     phase.stage === "placed" &&
@@ -113,7 +114,12 @@ async function act(context: ToolContext, job: Attempt, input: Input): Promise<[s
     case "retry":
       return [
         "retried",
-        await retryJob(broker, now, input, { policy: await context.policy(), owner: caller.name, key: null, deadline }),
+        await retryJob(broker, now, { ...input, upload: context.upload }, {
+          policy: await context.policy(),
+          owner: caller.user,
+          key: null,
+          deadline,
+        }),
       ];
     case "finish":
       if (now.phase.stage !== "over") {
@@ -139,12 +145,12 @@ async function manageSweep(
   input: Input,
 ): Promise<Managed<SweepView>> {
   const { action } = input;
-  const { broker, caller, deadline } = context;
+  const { broker, deadline, upload } = context;
   const sweep = await findSweep(broker.db, await broker.policy.ref(), id);
-  if (action !== "status") checkOwner(caller, sweep, id);
   if (action === "update_cadence") throw invalidArgument("A sweep has no cadence.", "Wait for it with wait_for_jobs.");
   if (action === "stop") await stopSweep(broker, sweep, input.grace_sec);
-  const isIdleRetry = action === "retry" && await retrySweep(broker, await context.policy(), sweep, input) === 0;
+  const isIdleRetry = action === "retry" &&
+    await retrySweep(broker, await context.policy(), sweep, { ...input, upload }) === 0;
   await within(
     refresh(broker, await runsAt(broker.db, id, ["placed"])),
     Math.min(deadline, Date.now() + 3000),
@@ -166,13 +172,18 @@ export const manageGpuJob = defineTool({
   changes: ({ action }) => action !== "status",
   startsWork: ({ action }) => action === "retry",
   input,
+  subjects: { job_id: { use: ({ action }) => action === "status" ? "see" : "change" }, inputs: LAUNCH_SUBJECTS.inputs },
+  complete: async (input, context) => ({
+    ...input,
+    job_id: input.job_id ?? (await findUnnamedJob(context, input)).jobId,
+  }),
   async run(input, context): Promise<Managed<JobView> | Managed<SweepView>> {
     const { db, policy } = context.broker;
     if (input.action === "status") await retryRefusedLogins(context.broker);
-    const job_id = input.job_id && await fullIdOf(db, await policy.ref(), input.job_id);
-    if (job_id && isSweepId(job_id)) return await manageSweep(context, job_id, input);
-    const job = await findTargetJob(context, { ...input, job_id });
-    if (input.action !== "status") checkOwner(context.caller, job, job.jobId);
+    const ref = await policy.ref();
+    const job_id = await fullIdOf(db, ref, input.job_id!);
+    if (isSweepId(job_id)) return await manageSweep(context, job_id, input);
+    const job = await findJob(db, ref, job_id);
     const [status, attempt] = await act(context, job, input);
     return { status, action: input.action, ...jobView(await withNumberInLine(db, attempt)) };
   },

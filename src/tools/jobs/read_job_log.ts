@@ -31,6 +31,7 @@ export const readJobLog = defineTool({
     offset: z.int().nonnegative().optional().describe("Read forward from this byte; pass next_offset to go on"),
     contains: z.string().max(1000).optional().describe("Only lines with this text"),
   }),
+  subjects: { job_id: { kinds: ["work", "reservation"], use: "read" } },
   async run({ job_id, tail_lines, offset, contains }, { broker, deadline }): Promise<JobLog> {
     const { db } = broker;
     const ref = await broker.policy.ref();

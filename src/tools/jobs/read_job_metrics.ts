@@ -51,6 +51,7 @@ export const readJobMetrics = defineTool({
     points: z.int().min(3).default(50).describe("For each series. Default 50, at most 500"),
     cursor,
   }),
+  subjects: { job_ids: { use: "see" } },
   async run(input, { broker, deadline }) {
     const named = await jobsNamed(broker, input.job_ids);
     await within(refresh(broker, named), Math.min(deadline, Date.now() + REFRESH_MS));

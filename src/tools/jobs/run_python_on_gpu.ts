@@ -5,7 +5,17 @@ import { launchJob } from "../../jobs/submit/launch.ts";
 import { refOf } from "../../policy/source.ts";
 import { brokerVariables } from "../../policy/variables.ts";
 import { nameWarnings, resolveAfter } from "../../sweeps/store.ts";
-import { jobParameters, keyOfCall, path, request_key, roleParameters, wait_sec, waitDeadline } from "../parameters.ts";
+import {
+  jobParameters,
+  keyOfCall,
+  LAUNCH_SUBJECTS,
+  path,
+  request_key,
+  roleParameters,
+  wait_sec,
+  waitDeadline,
+} from "../parameters.ts";
+import { ownScope } from "../subjects.ts";
 import { defineTool } from "../tool.ts";
 import { awaitAttempt } from "./await_job.ts";
 
@@ -29,12 +39,18 @@ export const runPythonOnGpu = defineTool({
     output_file: path.optional().describe("A .log path under output_roots"),
     async_mode: z.boolean().optional().describe("For gpu-mcp; makes the default role main"),
   }),
+  subjects: LAUNCH_SUBJECTS,
   async run(input, context) {
-    const { broker, caller, deadline } = context;
+    const { broker, caller, deadline, upload } = context;
     const policy = await context.policy();
-    const key = await keyOfCall(context, "run_python_on_gpu", input);
+    const key = await keyOfCall(context, "run_python_on_gpu");
     const after = await resolveAfter(broker.db, refOf(policy), input.after);
-    const launched = await launchJob(broker, { ...input, after }, { policy, owner: caller.name, key, deadline });
+    const launched = await launchJob(broker, { ...input, after, upload }, {
+      policy,
+      owner: caller.user,
+      key,
+      deadline,
+    });
     const attempt = input.wait_sec
       ? await awaitAttempt(context, launched, waitDeadline(context, input.wait_sec))
       : launched;
@@ -44,7 +60,7 @@ export const runPythonOnGpu = defineTool({
     const job = jobView(await withNumberInLine(broker.db, attempt));
     const warnings = [
       ...job.warnings ?? [],
-      ...await nameWarnings(broker.db, refOf(policy), input.name),
+      ...await nameWarnings(broker.db, await ownScope(context), input.name),
       ...policy.warnings.slice(0, 5),
       ...unset.slice(0, 5),
     ];

@@ -11,12 +11,14 @@ import {
   argumentList,
   jobParameters,
   keyOfCall,
+  LAUNCH_SUBJECTS,
   request_key,
   roleParameters,
   wait_sec,
   waitDeadline,
   word,
 } from "../parameters.ts";
+import { ownScope } from "../subjects.ts";
 import { defineTool } from "../tool.ts";
 
 const value = z.unknown().refine(
@@ -66,20 +68,21 @@ export const runSweep = defineTool({
     request_key,
     ...roleParameters,
   }),
+  subjects: LAUNCH_SUBJECTS,
   async run(input, context) {
-    const { broker, caller, signal } = context;
+    const { broker, caller, signal, upload } = context;
     const policy = await context.policy();
     const after = await resolveAfter(broker.db, refOf(policy), input.after);
-    const sweep = await startSweep(broker, { ...input, after }, {
+    const sweep = await startSweep(broker, { ...input, after, upload }, {
       policy,
-      owner: caller.name,
-      key: await keyOfCall(context, "run_sweep", input),
+      owner: caller.user,
+      key: await keyOfCall(context, "run_sweep"),
     });
     await waitFor(broker, { deadline: waitDeadline(context, input.wait_sec), signal }, async () => (
       { value: null, isDone: await sweepState(broker.db, sweep.id) !== "active", active: [] }
     ));
     const view = await sweepView(broker.db, sweep);
-    const warnings = [...view.warnings ?? [], ...await nameWarnings(broker.db, refOf(policy), input.name)];
+    const warnings = [...view.warnings ?? [], ...await nameWarnings(broker.db, await ownScope(context), input.name)];
     return { ...view, warnings: warnings.length ? warnings : undefined };
   },
 });

@@ -45,6 +45,7 @@ export const waitForJobs = defineTool({
     wait_sec: wait_sec.describe("Default and maximum: sync_timeout_sec"),
     cursor,
   }),
+  subjects: { job_ids: { kinds: ["rental", "work"], use: "see" } },
   async run(input, context) {
     const { broker, signal } = context;
     const ref = await broker.policy.ref();

@@ -1,16 +1,29 @@
 import { z } from "zod";
 import { sleep } from "../../base/async.ts";
 import { mean, round } from "../../base/collections.ts";
+import { liveReservations } from "../../inference/store.ts";
 import { reservationKey } from "../../jobs/report/view.ts";
+import { atStages } from "../../jobs/store.ts";
+import { drainOf, drainText, listDrains } from "../../nodes/drains.ts";
 import { surveyNode } from "../../nodes/gpus/availability.ts";
 import { overuseOn, overuseText } from "../../nodes/gpus/shares.ts";
 import { pageOf } from "../paging.ts";
 import { cursor, hosts } from "../parameters.ts";
-import { defineTool } from "../tool.ts";
+import { defineTool, type ToolContext } from "../tool.ts";
 import { askEach, nodesNamed, simulatedMark, splitAnswers } from "./each_node.ts";
 
 const SAMPLE_GAP_MS = 200;
 const MAX_TYPES = 30;
+
+/** By the id under which a job or a reservation of the project holds its GPUs. */
+async function ownersOfHolders({ broker: { db, policy } }: ToolContext): Promise<Map<string | undefined, string>> {
+  const ref = await policy.ref();
+  const [jobs, reservations] = [await atStages(db, ref, ["placed"]), await liveReservations(db, [ref.project])];
+  return new Map([
+    ...jobs.map(({ jobId, owner }) => [jobId, owner] as const),
+    ...reservations.map(({ id, owner }) => [id, owner] as const),
+  ]);
+}
 
 export const checkGpus = defineTool({
   name: "check_gpus",
@@ -19,7 +32,7 @@ export const checkGpus = defineTool({
   returns:
     "`gpus[]`: `host`, `gpu_index`, `uuid`, `name`, `utilization_avg_pct`, `memory_used_MiB`, `memory_total_MiB`, " +
     "`memory_free_MiB` (null if unknown), `availability` (`available`, `busy`, `reserved`, `unknown_unavailable`), `why`, " +
-    "`job_id`, `reservation_key`; `clusters[]`: `host`, `partition`, `pending_jobs` (everyone's), and `types[]` with " +
+    "`job_id`, `owner` (for this project's work), `reservation_key`; `clusters[]`: `host`, `partition`, `pending_jobs` (everyone's), and `types[]` with " +
     "`name`, `vram_gb` (null if unknown), `gpu_count`, `gpus_free`; `errors[]`: `host`, `code`, `message`, `hint`",
   scope: "read",
   changes: false,
@@ -37,7 +50,10 @@ export const checkGpus = defineTool({
       const view = await runner.clusterView!();
       return [{ host: id, ...view, types: view.types.slice(0, MAX_TYPES) }];
     });
+    const drains = await listDrains(context.broker.db);
+    const owners = await ownersOfHolders(context);
     const answers = await askEach(context, nodes, async (node) => {
+      const drain = drainOf(drains, node.id);
       const readings = [await node.gpus.fresh()];
       const sampleMs = readings[0].finishedAt - readings[0].beganAt + SAMPLE_GAP_MS;
       while (readings.length < samples && Date.now() + 2 * sampleMs < context.deadline) {
@@ -63,7 +79,11 @@ export const checkGpus = defineTool({
           availability: gpu.availability,
           why: excess.length ? [gpu.why, excess.join(" ")].join(". ") : gpu.why ?? remark,
           job_id: gpu.holder?.job_id ?? null,
+          owner: owners.get(gpu.holder?.job_id),
           reservation_key: gpu.holder ? reservationKey(node.id, gpu.index) : undefined,
+          ...drain && gpu.availability === "available"
+            ? { availability: "busy" as const, why: `its host ${drainText(drain)}` }
+            : {},
           ...simulatedMark(node),
         };
       });

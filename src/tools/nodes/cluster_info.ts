@@ -1,12 +1,13 @@
 import { z } from "zod";
 import { round } from "../../base/collections.ts";
 import { BrokerError, type ErrorBody } from "../../errors/error.ts";
+import { listDrains } from "../../nodes/drains.ts";
 import type { Node } from "../../nodes/node.ts";
 import type { Settings } from "../../policy/schema.ts";
 import { pageOf } from "../paging.ts";
 import { cursor } from "../parameters.ts";
 import { defineTool } from "../tool.ts";
-import { askEach, nodesNamed, simulatedMark } from "./each_node.ts";
+import { askEach, drainedMark, nodesNamed, simulatedMark } from "./each_node.ts";
 
 interface Summary {
   status: "online" | "offline";
@@ -39,16 +40,18 @@ export const clusterInfo = defineTool({
   name: "cluster_info",
   description: "One line for each node: whether it is usable, and how many of its GPUs are free.",
   returns:
-    "`nodes[]`: `host`, `status` (`online`, `offline`), `gpu_count`, `gpus_free`, `utilization_avg_pct`, `load_avg`, `error`, `warnings`",
+    "`nodes[]`: `host`, `status` (`online`, `offline`), `gpu_count`, `gpus_free`, `utilization_avg_pct`, `load_avg`, `error`, `warnings`, `drained`",
   scope: "read",
   changes: false,
   input: z.strictObject({ cursor }),
   async run(input, context) {
     const { settings } = await context.policy();
     const answers = await askEach(context, await nodesNamed(context), (node) => summarize(node, settings));
+    const drains = await listDrains(context.broker.db);
     const rows = answers.map(([node, answer]) => ({
       host: node.id,
       ...(answer instanceof BrokerError ? offline(answer) : answer),
+      ...drainedMark(drains, node),
       ...simulatedMark(node),
     }));
     const { items: nodes, next_cursor } = pageOf(rows, input.cursor);

@@ -2,6 +2,7 @@ import { TIMED_OUT, within } from "../../base/async.ts";
 import { shorten } from "../../base/text.ts";
 import { BrokerError, orError } from "../../errors/error.ts";
 import { unreachable } from "../../nodes/channel/channel.ts";
+import { type Drain, drainOf } from "../../nodes/drains.ts";
 import type { Node } from "../../nodes/node.ts";
 import { findTarget } from "../../nodes/target.ts";
 import { fitting } from "../paging.ts";
@@ -45,6 +46,11 @@ export function splitAnswers<Row>(answers: [Node, Row[] | BrokerError][]): { row
     rows: answers.flatMap(([, answer]) => answer instanceof BrokerError ? [] : answer),
     errors: fitting(errors, 5000),
   };
+}
+
+/** No GPU of a drained node is free. */
+export function drainedMark(drains: Drain[], { id }: Node): { drained?: true; gpus_free?: number } {
+  return drainOf(drains, id) ? { drained: true, gpus_free: 0 } : {};
 }
 
 export function simulatedMark({ target }: Node): { simulated?: true } {

@@ -5,12 +5,13 @@ import { nodeIdOf } from "../../cloud/rental.ts";
 import { currentRentals, rentalView } from "../../cloud/view.ts";
 import { BrokerError } from "../../errors/error.ts";
 import { workloadsFitting } from "../../inference/workloads.ts";
+import { listDrains } from "../../nodes/drains.ts";
 import type { Node } from "../../nodes/node.ts";
 import type { Settings } from "../../policy/schema.ts";
 import { pageOf } from "../paging.ts";
 import { cursor } from "../parameters.ts";
 import { defineTool, type ToolContext } from "../tool.ts";
-import { askEach, nodesNamed, simulatedMark } from "./each_node.ts";
+import { askEach, drainedMark, nodesNamed, simulatedMark } from "./each_node.ts";
 
 const TTL_MS = 1000;
 
@@ -30,6 +31,7 @@ export interface NodeListing extends Capacity {
   price: number;
   state?: string;
   deadline?: string | null;
+  drained?: true;
   simulated?: true;
 }
 
@@ -67,12 +69,14 @@ async function survey(context: ToolContext, settings: Settings): Promise<NodeLis
     return { state, price, deadline, ...(state === "ready" ? {} : { model, gpu_count, vram: rental.vramGb }) };
   };
   const answers = await askEach(context, await nodesNamed(context), (node) => capacityOf(node, settings));
+  const drains = await listDrains(context.broker.db);
   return answers.map(([node, answer]) => ({
     id: node.id,
     kind: node.target.kind,
     price: 0,
     ...(answer instanceof BrokerError ? { ...NOTHING, error: { code: answer.code, message: answer.message } } : answer),
     ...rentalFields(node.id),
+    ...drainedMark(drains, node),
     ...simulatedMark(node),
   }));
 }
@@ -83,7 +87,7 @@ export const listNodes = defineTool({
     "The nodes that can be reserved for inference or given jobs, with their GPUs, price, load and workloads.",
   returns:
     "As text, a JSON array; structured, `nodes[]`: `id`, `kind`, `model`, `vram` (GB a GPU), `price` (USD an hour), " +
-    "`load` (the share of its GPUs that are not free), `gpu_count`, `gpus_free`, `workloads`, `error`, and for a rental " +
+    "`load` (the share of its GPUs that are not free), `gpu_count`, `gpus_free`, `workloads`, `drained`, `error`, and for a rental " +
     "`state` and `deadline`. `_meta` has `ttlMs` and `cacheScope`",
   scope: "read",
   changes: false,

@@ -14,7 +14,7 @@ export const adoptNode = defineTool({
   startsWork: true,
   input: z.strictObject({ node_id: z.string().max(200) }),
   async run({ node_id }, context) {
-    const rental = await adopt(context.broker, await context.policy(), context.caller.name, node_id);
+    const rental = await adopt(context.broker, await context.policy(), context.caller.user, node_id);
     return rentalView(await awaitRental(context, rental, context.deadline, isSteady));
   },
 });

@@ -6,7 +6,6 @@ import { findRental } from "../../cloud/store.ts";
 import { requestDestroy } from "../../cloud/teardown.ts";
 import { type RentalView, rentalView } from "../../cloud/view.ts";
 import { BrokerError } from "../../errors/error.ts";
-import { checkOwner } from "../../identity/caller.ts";
 import { forgetNodeList } from "../nodes/list_nodes.ts";
 import { id } from "../parameters.ts";
 import { defineTool, type ToolContext } from "../tool.ts";
@@ -36,10 +35,10 @@ export const destroyNode = defineTool({
   scope: "rent",
   changes: true,
   input: z.strictObject({ node_id: id }),
+  subjects: { node_id: { kinds: ["rental"], use: "change" } },
   async run({ node_id }, context) {
-    const { broker, caller } = context;
+    const { broker } = context;
     const rental = await findRental(broker.db, await broker.policy.ref(), node_id);
-    checkOwner(caller, rental, node_id);
     if (rental.isAdopted) {
       throw new BrokerError("POLICY_DENIED", `${node_id} was not rented by gpubroker.`, {
         hint: "Only a human ends it, with `gpubroker destroy`.",

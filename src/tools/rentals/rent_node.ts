@@ -33,8 +33,8 @@ export const rentNode = defineTool({
     let committed: Rental | undefined;
     const options = {
       policy: await context.policy(),
-      owner: caller.name,
-      key: await keyOfCall(context, "rent_node", input),
+      owner: caller.user,
+      key: await keyOfCall(context, "rent_node"),
     };
     const onCommitted = (rental: Rental): void => {
       committed = rental;

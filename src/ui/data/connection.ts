@@ -21,7 +21,7 @@ async function follow(attempt: AbortController): Promise<ConnectionState> {
   let watchdog = setTimeout(() => attempt.abort(), SILENCE_MS);
   try {
     const response = await fetch("/ui/events", { headers: authorization(), signal: attempt.signal });
-    if (!response.ok) return response.status === 401 ? "refused" : "lost";
+    if (!response.ok) return [401, 403].includes(response.status) ? "refused" : "lost";
     const reader = response.body!.pipeThrough(new TextDecoderStream()).getReader();
     for (let read = await reader.read(); !read.done; read = await reader.read()) {
       clearTimeout(watchdog);

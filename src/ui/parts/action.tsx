@@ -1,12 +1,11 @@
 import type { VNode } from "preact";
 import { useRef, useState } from "preact/hooks";
 import { callTool, type Fault } from "../data/api.ts";
-import { Shared, useShared } from "../data/shared.ts";
+import { useShared } from "../data/shared.ts";
+import { viewer } from "../data/viewer.ts";
 import { FaultBox } from "./states.tsx";
 
-/** False with a token that may only read. */
-export const mayAct = new Shared(false);
-
+const WHICH_CODE = "the project's code as it is now, or with the same code if that was uploaded";
 const WORDS = {
   stop: {
     verb: "Stop",
@@ -15,8 +14,8 @@ const WORDS = {
   },
   retry: {
     verb: "Retry",
-    job: "It runs again with the project's code as it is now, and starts with the files that it wrote.",
-    sweep: "Its failed and stopped runs are queued again, with the project's code as it is now.",
+    job: `It runs again with ${WHICH_CODE}, and starts with the files that it wrote.`,
+    sweep: `Its failed and stopped runs are queued again, with ${WHICH_CODE}.`,
   },
 };
 
@@ -24,15 +23,22 @@ export interface ActionProps {
   action: keyof typeof WORDS;
   kind: "job" | "sweep";
   id: string;
+  owner: string;
   /** What the question calls it. */
   label: string;
 }
 
 /** A button that stops or retries, after a confirmation. Give it its action as `key`, so that an open question never changes. */
-export function Action({ action, kind, id, label }: ActionProps): VNode {
+export function Action({ action, kind, id, owner, label }: ActionProps): VNode {
   const dialog = useRef<HTMLDialogElement>(null);
   const [{ isBusy, fault }, setState] = useState<{ isBusy?: boolean; fault?: Fault }>({});
-  const isAllowed = useShared(mayAct);
+  const who = useShared(viewer);
+  const isOthers = who?.changes_only_own && who.user !== owner;
+  const whyNot = !who || who.scope === "read"
+    ? "This token may only read"
+    : isOthers
+    ? `Only ${owner} can do this`
+    : undefined;
   const words = WORDS[action];
   const ask = (): void => {
     setState({});
@@ -48,8 +54,8 @@ export function Action({ action, kind, id, label }: ActionProps): VNode {
     <>
       <button
         type="button"
-        disabled={!isAllowed}
-        title={isAllowed ? undefined : "This token may only read"}
+        disabled={whyNot !== undefined}
+        title={whyNot}
         onClick={ask}
       >
         {words.verb}

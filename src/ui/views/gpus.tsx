@@ -1,4 +1,5 @@
 import type { VNode } from "preact";
+import { LOCAL_USER } from "../../identity/caller.ts";
 import { plural } from "../../base/text.ts";
 import { Timeline } from "../charts/timeline.tsx";
 import { type Answer, callTool, type Output } from "../data/api.ts";
@@ -43,6 +44,11 @@ function GpuCard({ gpu, job }: { gpu: Survey["gpus"][number]; job?: OwnJob }): V
         part={total ? (used ?? 0) / total : 0}
         text={total ? `${((used ?? 0) / 1024).toFixed(1)} / ${Math.round(total / 1024)} GiB` : "–"}
       />
+      {gpu.owner && gpu.owner !== LOCAL_USER && (
+        <p class="small cut">
+          <strong>{gpu.owner}</strong>
+        </p>
+      )}
       {job && (
         <p class="small cut">
           <IdLink id={job.job_id} /> <a class="plain" href={pageOf(job.job_id)}>{job.name ?? commandText(job)}</a>

@@ -7,6 +7,7 @@ import type { JobOrder } from "../../jobs/store.ts";
 import type { Output } from "../data/api.ts";
 import { changeSettings, pageOf, useRoute } from "../data/route.ts";
 import { useTool } from "../data/use_tool.ts";
+import { hasOwners } from "../data/viewer.ts";
 import { commandText, placeText, runtimeText, shortId, timeText } from "../format.ts";
 import { JobBadge } from "../parts/badges.tsx";
 import { Choice, PageHead, PERIODS, Table } from "../parts/layout.tsx";
@@ -53,6 +54,7 @@ function JobTable(
         <tr>
           <th aria-label="Compare" />
           <th>Job</th>
+          {hasOwners(jobs) && <th>Owner</th>}
           <th>State</th>
           {columns.map((name) => (
             <SortHead
@@ -77,6 +79,7 @@ function JobTable(
               </a>
               <span class="mono muted cut" title={commandText(job)}>{job.own_args || commandText(job)}</span>
             </td>
+            {hasOwners(jobs) && <td>{job.owner}</td>}
             <td>
               <JobBadge job={job} />
               {job.job_lifecycle !== "cancelled" && <span class="mono muted tiny">{job.error_code}</span>}
@@ -109,7 +112,7 @@ function SearchBox({ search }: { search: string }): VNode {
     <input
       type="search"
       aria-label="Search jobs"
-      placeholder="Search names, arguments, notes, hosts, errors"
+      placeholder="Search names, arguments, notes, hosts, owners, errors"
       maxLength={200}
       value={search}
       onInput={(event) => changeSettings({ search: event.currentTarget.value, page: 0 })}

@@ -3,6 +3,7 @@ import { usd } from "../../base/text.ts";
 import type { Budget } from "../../cloud/budget.ts";
 import type { Output } from "../data/api.ts";
 import { useTool } from "../data/use_tool.ts";
+import { hasOwners } from "../data/viewer.ts";
 import { timeText } from "../format.ts";
 import { Badge } from "../parts/badges.tsx";
 import { Figure, Heads, PageHead, Section, Table } from "../parts/layout.tsx";
@@ -32,7 +33,18 @@ function BudgetFigures(
 function RentalTable({ rentals }: Pick<Output<"view_rentals">, "rentals">): VNode {
   return (
     <Table label="Rentals">
-      <Heads names={["Rental", "State", "GPUs", "An hour", "Cost", "Rented", "Ends by"]} />
+      <Heads
+        names={[
+          "Rental",
+          ...hasOwners(rentals) ? ["Owner"] : [],
+          "State",
+          "GPUs",
+          "An hour",
+          "Cost",
+          "Rented",
+          "Ends by",
+        ]}
+      />
       <tbody>
         {rentals.map((rental) => (
           <tr key={`${rental.node_id} ${rental.rented_at}`}>
@@ -42,6 +54,7 @@ function RentalTable({ rentals }: Pick<Output<"view_rentals">, "rentals">): VNod
                 <Hint text={rental.error?.message ?? rental.note ?? rental.waiting_for ?? ""} />
               </p>
             </td>
+            {hasOwners(rentals) && <td>{rental.owner}</td>}
             <td>
               <Badge state={rental.state} />
             </td>

@@ -8,6 +8,7 @@ import { colourOf } from "../charts/series.ts";
 import type { Output } from "../data/api.ts";
 import { changeSettings, useRoute } from "../data/route.ts";
 import { useTool } from "../data/use_tool.ts";
+import { hasOwners } from "../data/viewer.ts";
 import { placeText, runtimeText } from "../format.ts";
 import { Action } from "../parts/action.tsx";
 import { Badge, CountsBar, IdLink, JobBadge } from "../parts/badges.tsx";
@@ -124,7 +125,7 @@ function Body({ sweep }: { sweep: Sweep }): VNode {
       MAX_DRAWN,
     ),
   );
-  const subject = { kind: "sweep", id, label: name ? `${name} (${id})` : id } as const;
+  const subject = { kind: "sweep", id, owner: sweep.owner, label: name ? `${name} (${id})` : id } as const;
   const mayRetry = Boolean(
     counts.failed || counts.process_gone_unknown_outcome || (counts.cancelled ?? 0) > (sweep.pruned ?? 0),
   );
@@ -154,6 +155,7 @@ function Body({ sweep }: { sweep: Sweep }): VNode {
     <>
       <PageHead title={name ?? `Sweep of ${total} runs`} badge={<Badge state={state} />} aside={actions}>
         <span class="mono">{id}</span>
+        {hasOwners([sweep]) && ` · ${sweep.owner}`}
         {note && ` · ${note}`}
       </PageHead>
       <CountsBar counted={sweep} />

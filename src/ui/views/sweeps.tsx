@@ -2,6 +2,7 @@ import type { VNode } from "preact";
 import { numberText } from "../../base/text.ts";
 import { pageOf } from "../data/route.ts";
 import { useTool } from "../data/use_tool.ts";
+import { hasOwners } from "../data/viewer.ts";
 import { shortId, timeText } from "../format.ts";
 import { Badge, CountsBar } from "../parts/badges.tsx";
 import { Heads, PageHead, Table } from "../parts/layout.tsx";
@@ -21,7 +22,7 @@ export function SweepsView(): VNode {
             )
             : (
               <Table label="Sweeps">
-                <Heads names={["Sweep", "State", "Runs", "Best", "Submitted"]} />
+                <Heads names={["Sweep", ...hasOwners(sweeps) ? ["Owner"] : [], "State", "Runs", "Best", "Submitted"]} />
                 <tbody>
                   {sweeps.map((sweep) => (
                     <tr key={sweep.sweep_id}>
@@ -32,6 +33,7 @@ export function SweepsView(): VNode {
                         </a>
                         <span class="muted small cut">{sweep.note}</span>
                       </td>
+                      {hasOwners(sweeps) && <td>{sweep.owner}</td>}
                       <td>
                         <Badge state={sweep.state} />
                       </td>

@@ -83,9 +83,9 @@ export interface LayoutPlan {
 const OUTPUT_FOLDER = /^(out|log|ckpt|checkpoint|model|weight|save|run|result|fig|plot|sample|tmp|exp)/i;
 
 /** A host without the project cannot borrow ignored folders. It gets those that are for outputs, empty. */
-function emptyFolders({ policy, manifest }: LayoutPlan): string[] {
-  return manifest.others.filter((path) => {
-    const folder = join(policy.root, path);
+export function emptyFolders(root: string, { others }: Manifest): string[] {
+  return others.filter((path) => {
+    const folder = join(root, path);
     if (!statOf(folder)?.isDirectory || isTrackerStore(basename(path))) return false;
     return OUTPUT_FOLDER.test(basename(path)) || entriesOf(folder).length === 0;
   });
@@ -98,11 +98,12 @@ async function sendLayout(db: Db, link: Link, plan: LayoutPlan, onBytes: OnBytes
   const writable = outermost([...write_roots, ...cache_roots].filter(isInside));
   const isBorrowed = (path: string): boolean =>
     !isTrackerStore(basename(path)) && !(path === ".git" && manifest.repository);
+  const folders = manifest.upload?.folders ?? (isShared ? [] : emptyFolders(policy.root, manifest));
   const items = [
     ...files.map(([path, hash, executable], index) => [path, ["blob", hash, executable, manifest.times?.[index]]]),
     ...manifest.symlinks.map(([path, target]) => [path, ["link", target]]),
     ...writable.map((path) => [path, ["link", join(base, path)]]),
-    ...(isShared ? [] : emptyFolders(plan)).map((path) => [path, ["folder"]]),
+    ...folders.map((path) => [path, ["folder"]]),
   ];
   const head = {
     borrowed: [...manifest.large, ...(isShared ? manifest.others.filter(isBorrowed) : [])],

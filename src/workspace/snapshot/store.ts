@@ -1,4 +1,5 @@
 import { chunks } from "../../base/collections.ts";
+import { sha256 } from "../../base/hash.ts";
 import { BrokerError } from "../../errors/error.ts";
 import { type Db, insert, placeholders } from "../../store/db.ts";
 
@@ -15,6 +16,19 @@ export interface Manifest {
   others: string[];
   /** What makes git answer for the submitted commit. `prefix` is the project's place in the repository. */
   repository?: { files: SnapshotFile[]; prefix: string };
+  /** Set if a client has sent the code. `large` and `others` are then empty, since they would name the server's files. */
+  upload?: Upload;
+}
+
+/** What is known of a checkout on another machine. */
+export interface Upload extends Pick<Snapshot, "codeHash" | "commit" | "dirty"> {
+  project: string;
+  owner: string;
+  folderName: string;
+  /** Ignored folders that a job starts with, empty. */
+  folders: string[];
+  /** What has stayed on that machine. */
+  leftBehind: string[];
 }
 
 export interface Snapshot {
@@ -29,9 +43,37 @@ export interface Snapshot {
 
 const KEEP_MS = 30 * 86_400_000;
 
+export function codeHashOf({ files, symlinks }: Pick<Manifest, "files" | "symlinks">): string {
+  return sha256(JSON.stringify([files, symlinks]));
+}
+
 /** Marks the snapshot as in use. False if the store does not have it. */
 export async function touchSnapshot(db: Db, id: string): Promise<boolean> {
   return (await db.query("UPDATE snapshots SET used_at = ? WHERE id = ? RETURNING id", [Date.now(), id])).length > 0;
+}
+
+/** By hash, the sizes of those that the store has. A blob that is old enough to be pruned at any moment counts as missing. */
+export async function blobSizes(db: Db, hashes: string[]): Promise<Map<string, number>> {
+  const sizes = new Map<string, number>();
+  for (const batch of chunks(hashes, 500)) {
+    const sql = `SELECT hash, LENGTH(data) AS size FROM blobs WHERE used_at > ? AND hash IN (${placeholders(batch)})`;
+    const present = await db.query<{ hash: string; size: number }>(sql, [Date.now() - KEEP_MS / 2, ...batch]);
+    for (const { hash, size } of present) sizes.set(hash, size);
+  }
+  return sizes;
+}
+
+export function saveBlobs(db: Db, blobs: [hash: string, data: Uint8Array][]): Promise<void> {
+  const rows = [...new Map(blobs)].map(([hash, data]) => ({ hash, used_at: Date.now(), data }));
+  return db.transaction((tx) =>
+    insert(tx, "blobs", rows, "ON CONFLICT (hash) DO UPDATE SET used_at = excluded.used_at")
+  );
+}
+
+/** Its files must be in the store already. */
+export async function saveManifest(db: Db, id: string, manifest: Manifest): Promise<void> {
+  const row = { id, used_at: Date.now(), manifest: JSON.stringify(manifest) };
+  await insert(db, "snapshots", [row], "ON CONFLICT (id) DO UPDATE SET used_at = excluded.used_at");
 }
 
 export async function saveSnapshot(
@@ -39,21 +81,10 @@ export async function saveSnapshot(
   { id, manifest }: Pick<Snapshot, "id" | "manifest">,
   read: (file: SnapshotFile) => Uint8Array,
 ): Promise<void> {
-  const now = Date.now();
   const byHash = new Map(manifest.files.map((file) => [file[1], file]));
-  for (const hashes of chunks([...byHash.keys()], 500)) {
-    const sql = `SELECT hash, used_at FROM blobs WHERE hash IN (${placeholders(hashes)})`;
-    // A blob that is old enough to be pruned this very moment is simply written again.
-    const present = await db.query<{ hash: string; used_at: number }>(sql, hashes);
-    for (const { hash, used_at } of present) if (now - used_at < KEEP_MS / 2) byHash.delete(hash);
-  }
-  for (const files of bySize([...byHash.values()])) {
-    const rows = files.map((file) => ({ hash: file[1], used_at: now, data: read(file) }));
-    await db.transaction((tx) =>
-      insert(tx, "blobs", rows, "ON CONFLICT (hash) DO UPDATE SET used_at = excluded.used_at")
-    );
-  }
-  await insert(db, "snapshots", [{ id, used_at: now, manifest: JSON.stringify(manifest) }], "ON CONFLICT DO NOTHING");
+  for (const hash of (await blobSizes(db, [...byHash.keys()])).keys()) byHash.delete(hash);
+  for (const files of bySize([...byHash.values()])) await saveBlobs(db, files.map((file) => [file[1], read(file)]));
+  await saveManifest(db, id, manifest);
 }
 
 /** Batches of a few megabytes, so that neither memory nor a transaction grows with the project. */

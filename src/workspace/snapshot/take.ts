@@ -5,7 +5,7 @@ import { expandHome, isWithin, readTextIfExists, stampOf, statOf, upwardFrom, wr
 import { controlHostName } from "../../base/state_folder.ts";
 import { formatBytes, plural } from "../../base/text.ts";
 import { BrokerError } from "../../errors/error.ts";
-import type { Policy } from "../../policy/parse.ts";
+import type { CodeRules } from "../../policy/code_rules.ts";
 import { isInside, isUnder, outermost, type Place } from "../../policy/place.ts";
 import type { Db } from "../../store/db.ts";
 import { askGit, type GitState, readGitState } from "./git_state.ts";
@@ -13,9 +13,9 @@ import { listProject } from "./list.ts";
 import { storeRepository } from "./repository.ts";
 import { isPrivateKey } from "./secrets.ts";
 import { Stamps } from "./stamps.ts";
-import { loadManifest, type Manifest, saveSnapshot, type Snapshot, touchSnapshot } from "./store.ts";
+import { codeHashOf, loadManifest, type Manifest, saveSnapshot, type Snapshot, touchSnapshot } from "./store.ts";
 
-const MAX_FILES = 50_000;
+export const MAX_FILES = 50_000;
 const MAX_BYTES = 512 * 1024 * 1024;
 const MAX_CODE_FILE_BYTES = 10 * 1024 * 1024;
 /** File times can be this coarse, so a younger file may change again without its stamp showing it. */
@@ -38,13 +38,13 @@ interface Scan {
   began: number;
 }
 
-async function stillHolds({ stamps, askedFor, began }: Scan, policy: Policy, entry: string[]): Promise<boolean> {
+async function stillHolds({ stamps, askedFor, began }: Scan, policy: CodeRules, entry: string[]): Promise<boolean> {
   return askedFor === JSON.stringify([policy.hash, entry]) && Date.now() - began < SCAN_LIFE_MS &&
     await stamps.areCurrent();
 }
 
 /** The policy file and what jobs write do not count. */
-function isDirty({ prefix, changed, untracked }: GitState, { files, symlinks }: Manifest, policy: Policy): boolean {
+function isDirty({ prefix, changed, untracked }: GitState, { files, symlinks }: Manifest, policy: CodeRules): boolean {
   const notCode = [...writtenRoots(policy), basename(policy.path)];
   if (changed.some((path) => !isUnder(path.slice(prefix.length), notCode))) return true;
   const added = untracked.map((path) => path.slice(prefix.length)).filter((path) => !isUnder(path, notCode));
@@ -54,17 +54,17 @@ function isDirty({ prefix, changed, untracked }: GitState, { files, symlinks }: 
 }
 
 /** The roots that lie in the project. Only scripts among data are ever part of a snapshot. */
-export function projectRoots({ settings }: Policy): Place[] {
+export function projectRoots({ settings }: CodeRules): Place[] {
   const { write_roots, output_roots, data_roots, cache_roots } = settings;
   return outermost([...write_roots, ...output_roots, ...data_roots, ...cache_roots].filter(isInside));
 }
 
 /** Those of the project's roots that jobs or gpubroker write to. */
-export function writtenRoots({ settings }: Policy): Place[] {
+export function writtenRoots({ settings }: CodeRules): Place[] {
   return outermost([...settings.write_roots, ...settings.output_roots, ...settings.cache_roots].filter(isInside));
 }
 
-function checkLimits(sizes: [path: string, size: number][]): void {
+export function checkLimits(sizes: [path: string, size: number][]): void {
   const bytes = sum(sizes.map(([, size]) => size));
   if (sizes.length <= MAX_FILES && bytes <= MAX_BYTES) return;
   const byCount = sizes.length > MAX_FILES;
@@ -97,8 +97,13 @@ export class Snapshots {
     return this.#manifests.get(id, () => loadManifest(this.db, id));
   }
 
+  /** Saves `manifest` a look at the store for a snapshot that this process has just made. */
+  remember({ id, manifest }: Pick<Snapshot, "id" | "manifest">): void {
+    this.#manifests.get(id, () => Promise.resolve(manifest));
+  }
+
   /** `entry` names files that are code even if git ignores them. */
-  async take(policy: Policy, entry: string[]): Promise<Snapshot> {
+  async take(policy: CodeRules, entry: string[]): Promise<Snapshot> {
     const last = this.#lastScans.get(policy.root);
     if (last && await stillHolds(last, policy, entry) && await touchSnapshot(this.db, last.snapshot.id)) {
       return last.snapshot;
@@ -108,7 +113,7 @@ export class Snapshots {
         const scan = await this.#scan(policy, entry);
         const { snapshot } = scan;
         if (!await touchSnapshot(this.db, snapshot.id)) await this.#save(policy.root, snapshot);
-        this.#manifests.get(snapshot.id, () => Promise.resolve(snapshot.manifest));
+        this.remember(snapshot);
         this.#lastScans.get(policy.root)?.stamps.close();
         this.#lastScans.set(policy.root, scan);
         return snapshot;
@@ -130,7 +135,7 @@ export class Snapshots {
     });
   }
 
-  async #scan(policy: Policy, entry: string[]): Promise<Scan> {
+  async #scan(policy: CodeRules, entry: string[]): Promise<Scan> {
     const { root } = policy;
     const began = Date.now();
     const roots = projectRoots(policy);
@@ -162,7 +167,7 @@ export class Snapshots {
         manifest.times!.push(mtime?.getTime() ?? 0);
       } else others.push(path);
     }
-    const codeHash = sha256(JSON.stringify([manifest.files, manifest.symlinks]));
+    const codeHash = codeHashOf(manifest);
     // An outer repository, such as one for dotfiles, may have nothing to do with the project.
     const isInRepository = git && (git.prefix === "" || await askGit(root, ["ls-tree", git.commit, "./"]));
     const notCode = [...roots, basename(policy.path)];

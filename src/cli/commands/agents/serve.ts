@@ -6,12 +6,28 @@ import { handOver } from "../../../broker/keeper/reconcile.ts";
 import { openBroker, type OpenOptions } from "../../../broker/open.ts";
 import { locatePolicy } from "../../../policy/locate.ts";
 import { inWorktreeOf } from "../../../policy/worktree.ts";
+import { findLink, type Link } from "../../../remote/link.ts";
 import { allowedHostFlag, parseNumber } from "../../flags.ts";
 import { preload } from "../../preload.ts";
 
+/** A wrong address fails each call with its reason, which an agent can read, and not the start. */
+async function serveThrough(link: Link): Promise<void> {
+  const [{ serveOverStdio }, { RemoteBroker }] = await Promise.all([
+    import("../../../mcp/stdio.ts"),
+    import("../../../remote/remote_broker.ts"),
+    preload(),
+  ]);
+  let remote: InstanceType<typeof RemoteBroker> | undefined;
+  await serveOverStdio((tool, input, context) => (remote ??= new RemoteBroker(link)).call(tool, input, context));
+  await remote?.close();
+}
+
 export function define(command: Command): void {
   command.option("--stdio", "for a client that starts the server itself")
-    .option("--http", "stateless MCP at /mcp, models at /v1 and the dashboard at /ui; needs GPU_BROKER_SECRET")
+    .option(
+      "--http",
+      "MCP at /mcp, models at /v1, the dashboard at /ui, and remote gpubrokers; needs GPU_BROKER_SECRET",
+    )
     .option("--listen <addr:port>", "where to listen", "127.0.0.1:8000")
     .addOption(allowedHostFlag())
     .option("--tls-cert <file>", "a PEM certificate chain")
@@ -24,6 +40,8 @@ export function define(command: Command): void {
       const { stdio, http, demo, config: named } = command.optsWithGlobals();
       const config = named && stdio ? inWorktreeOf(Deno.cwd(), locatePolicy(named, Deno.cwd())!) : named;
       if (stdio === http) command.error("error: choose one of --stdio and --http");
+      const link = stdio && !demo && findLink(config, Deno.cwd());
+      if (link) return await serveThrough(link);
       if (demo && config) {
         command.error("error: --demo has a policy of its own, so it cannot be combined with --config");
       }
@@ -36,7 +54,7 @@ export function define(command: Command): void {
         await preload();
         await (await import("./serve_http.ts")).serveHttp(command, opener);
       } else {
-        const served = (await import("../../../mcp/stdio.ts")).serveOverStdio(opener({}));
+        const served = (await import("../../../mcp/stdio.ts")).serveOwnBroker(opener({}));
         broker!().then(handOver).finally(preload).catch(() => {});
         await served;
       }

@@ -1,8 +1,9 @@
-import { fromUtf8, printable, utf8 } from "../../../base/text.ts";
+import { LineReader } from "../../../base/lines.ts";
+import { printable } from "../../../base/text.ts";
 import { BrokerError } from "../../../errors/error.ts";
 import { explain } from "../../../inference/explain.ts";
 import { OPENAI_ROUTES } from "../../../inference/models/forward.ts";
-import { askModelTool } from "../../../tools/inference/ask_model.ts";
+import { type AnswerLine, relayModel } from "../../../tools/shell/relay_model.ts";
 import { clearProgress, printJson, write } from "../../render/output.ts";
 import type { Session } from "../../session.ts";
 
@@ -52,18 +53,28 @@ function serverError(kind: "http" | "event", log: string, status: number | null 
   );
 }
 
+async function* piecesOf(body: AsyncIterable<Uint8Array>): AsyncGenerator<string> {
+  await using reader = new LineReader(body);
+  for (let line; (line = await reader.line<AnswerLine>());) {
+    if ("end" in line) return;
+    if ("error" in line) throw BrokerError.from(line.error);
+    yield line.text;
+  }
+  throw new BrokerError("SERVER_UNREACHABLE", "The answer was cut off on its way from the broker.", {
+    hint: "Ask again.",
+  });
+}
+
 export async function inferByModel(session: Session, question: Question): Promise<void> {
-  const { route, body } = requestOf(question);
-  const input = { workload: question.workload, route, payload: utf8(JSON.stringify(body)) };
-  const { answer, status, node_id, reservation_id } = await session.call(askModelTool, input);
+  const { route, body: asked } = requestOf(question);
+  const input = { workload: question.workload, route, payload: JSON.stringify(asked) };
+  const { body, is_event_stream, status, node_id, reservation_id } = await session.call(relayModel, input);
   clearProgress();
-  if (status >= 300) throw serverError("http", fromUtf8(answer.whole ?? new Uint8Array()), status);
-  const decoder = new TextDecoder();
+  if (status >= 300) throw serverError("http", (await Array.fromAsync(piecesOf(body))).join(""), status);
   let shown = "";
   try {
-    for (let part = answer.whole ?? await answer.read(); part; part = await answer.read()) {
-      const piece = decoder.decode(part, { stream: true });
-      const text = answer.isEventStream ? textIn(piece) : piece;
+    for await (const piece of piecesOf(body)) {
+      const text = is_event_stream ? textIn(piece) : piece;
       if (!session.json) write(Deno.stdout, printable(text));
       shown = session.json ? shown + text : text || shown;
     }

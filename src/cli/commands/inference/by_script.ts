@@ -3,9 +3,7 @@ import { randomToken } from "../../../base/ids.ts";
 import { printable } from "../../../base/text.ts";
 import { BrokerError, orError } from "../../../errors/error.ts";
 import { forWorkload } from "../../../inference/explain.ts";
-import { longestTtlSec } from "../../../inference/start.ts";
 import { combinedRefusal } from "../../../jobs/schedule/placement.ts";
-import type { Policy } from "../../../policy/parse.ts";
 import { dispatchInference } from "../../../tools/inference/dispatch_inference.ts";
 import { getResult } from "../../../tools/inference/get_result.ts";
 import { releaseNode } from "../../../tools/inference/release_node.ts";
@@ -71,11 +69,11 @@ async function outputOf(
 
 export async function inferByScript(
   session: Session,
-  policy: Policy,
   workload: string,
   payload: unknown,
+  longestTtlSec: number,
 ): Promise<void> {
-  const ttlSec = Math.min(TTL_SEC, longestTtlSec(policy));
+  const ttlSec = Math.min(TTL_SEC, longestTtlSec);
   const reserved = await reserveAnywhere(session, workload, ttlSec);
   const { handle, node_id } = reserved;
   const interruption = new AbortController();

@@ -5,7 +5,7 @@ import { didYouMean } from "../../../base/suggest.ts";
 import { quote } from "../../../base/text.ts";
 import { BrokerError, invalidArgument, messageOf } from "../../../errors/error.ts";
 import { MAX_REQUEST_BYTES, tooLarge } from "../../../mcp/limits.ts";
-import type { Policy } from "../../../policy/parse.ts";
+import { viewWorkloads } from "../../../tools/shell/views.ts";
 import { note } from "../../render/output.ts";
 import { withSession } from "../../session.ts";
 import { inferByModel } from "./by_model.ts";
@@ -33,9 +33,9 @@ function hasRedirectedInput(): boolean {
   return Boolean(info?.isFifo || (info?.isFile && info.size > 0));
 }
 
-function checkWorkload({ settings }: Policy, name: string): void {
-  const names = Object.keys(settings.workloads);
-  if (names.includes(name)) return;
+function findWorkload<Workload extends { name: string }>(workloads: Workload[], name: string): Workload {
+  const names = workloads.map(({ name }) => name);
+  if (names.includes(name)) return workloads[names.indexOf(name)];
   throw new BrokerError("JOB_NOT_FOUND", `The policy has no workload ${quote(name)}.${didYouMean(name, names)}`, {
     hint: names.length ? `It has: ${names.join(", ")}.` : "Add a [workloads.NAME] table to it, and approve it.",
   });
@@ -60,8 +60,8 @@ export function define(command: Command): void {
     const [workload, given] = command.args;
     const { payload: flagged, text: isText } = command.opts();
     if (given !== undefined && flagged !== undefined) command.error("error: give either an input or --payload");
-    const policy = await session.broker.policy.forNewWork();
-    checkWorkload(policy, workload);
+    const { workloads, longest_ttl_sec } = await session.call(viewWorkloads);
+    const { is_model, path } = findWorkload(workloads, workload);
     const isPiped = flagged === undefined && (given === "-" || (given === undefined && !Deno.stdin.isTerminal()));
     if (!isPiped && hasRedirectedInput()) {
       note("warning: standard input is not sent, because an input was given. To send both, join them in the pipe.");
@@ -70,8 +70,7 @@ export function define(command: Command): void {
     if (!text.trim()) command.error("error: give a prompt or a payload, as an argument or on standard input");
     const isJson = flagged !== undefined || (!isText && /^\s*(\{|\[\s*["{[\d])/.test(text));
     const payload = isJson ? parseJson(text) : text;
-    const settings = policy.settings.workloads[workload];
-    if (settings.serve) await inferByModel(session, { workload, path: settings.path, payload, isPrompt: !isJson });
-    else await inferByScript(session, policy, workload, payload);
+    if (is_model) await inferByModel(session, { workload, path, payload, isPrompt: !isJson });
+    else await inferByScript(session, workload, payload, longest_ttl_sec);
   });
 }

@@ -1,5 +1,5 @@
 import type { Command } from "commander";
-import { dirname, relative, resolve } from "node:path";
+import { relative, resolve } from "node:path";
 import { isWithin, statOf } from "../../../base/paths.ts";
 import { note, styled } from "../../render/output.ts";
 import type { Session } from "../../session.ts";
@@ -14,8 +14,7 @@ export function inputsFromHere(flags: Record<string, unknown>): Record<string, u
 }
 
 /** In a subfolder, `python train.py` would start its relative paths there, and a job does not. */
-export function mentionWorkingFolder({ broker: { policy } }: Session): void {
-  const top = policy.path && dirname(policy.path);
+export function mentionWorkingFolder({ root: top }: Session): void {
   if (!top || top === Deno.cwd() || !isWithin(Deno.cwd(), top)) return;
   const here = relative(top, Deno.cwd());
   note(styled("yellow", `A job starts in the project's top folder, so its relative paths do not start at ${here}.`));

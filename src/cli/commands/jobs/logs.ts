@@ -3,7 +3,7 @@ import { sleep } from "../../../base/async.ts";
 import { BrokerError, orError } from "../../../errors/error.ts";
 import { type JobLog, readJobLog } from "../../../tools/jobs/read_job_log.ts";
 import { toolFlags } from "../../flags.ts";
-import { followJob } from "../../follow.ts";
+import { printLog } from "../../follow.ts";
 import { note, printJson, styled, write } from "../../render/output.ts";
 import { type Session, withSession } from "../../session.ts";
 
@@ -41,7 +41,8 @@ export function define(command: Command): void {
     if (first instanceof BrokerError) {
       // A follower waits for a silent host, as it would if the host had gone a moment later.
       if (!follow || first.code !== "NODE_UNREACHABLE") throw first;
-      return void await followJob(session, command.args[0], 0);
+      await printLog(session, command.args[0], { offset: 0 });
+      return;
     }
     let page = first;
     if (session.json) return printJson(page);
@@ -55,10 +56,8 @@ export function define(command: Command): void {
     }
     if (follow && page.server_running !== undefined) await followServer(session, page);
     else if (follow) {
-      await followJob(session, input.job_id, page.of_build ? 0 : page.next_offset, {
-        buildOffset: page.of_build ? page.next_offset : 0,
-        attemptNumber: page.attempt,
-      });
+      const [offset, build_offset] = page.of_build ? [0, page.next_offset] : [page.next_offset, 0];
+      await printLog(session, input.job_id, { attempt: page.attempt, offset, build_offset, is_announced: offset > 0 });
     }
   });
 }

@@ -1,8 +1,7 @@
 import type { Command } from "commander";
 import { STEP_NAMES } from "../../../jobs/metrics/reader.ts";
-import { jobBrief } from "../../../jobs/report/view.ts";
-import { latestAttempt } from "../../../jobs/store.ts";
 import { readJobMetrics } from "../../../tools/jobs/read_job_metrics.ts";
+import { viewBriefs } from "../../../tools/shell/views.ts";
 import { toolFlags } from "../../flags.ts";
 import { argsText, differingArgs, warningLines } from "../../render/job_text.ts";
 import { styled } from "../../render/output.ts";
@@ -18,7 +17,7 @@ export function define(command: Command): void {
     const input = { points: session.json ? undefined : PLOTTED_POINTS, ...flags(), job_ids: command.args };
     const result = await session.callForAll(readJobMetrics, input, "series");
     const ids = [...new Set(result.series.map(({ job_id }) => job_id))];
-    const jobs = await Promise.all(ids.map(async (id) => jobBrief((await latestAttempt(session.broker.db, id))!)));
+    const { jobs } = await session.call(viewBriefs, { job_ids: ids });
     const shownArgs = differingArgs(jobs.map(({ args }) => args));
     const labels = new Map(
       jobs.map(({ job_id, name }, at) => [job_id, [job_id, name, argsText(shownArgs[at])].filter(Boolean).join("  ")]),

@@ -1,10 +1,12 @@
 import type { Command } from "commander";
-import { jobView } from "../../../jobs/report/view.ts";
-import { beingStarted, findJob } from "../../../jobs/store.ts";
+import type { LogCursor } from "../../../jobs/report/follow_log.ts";
+import type { JobView } from "../../../jobs/report/view.ts";
+import { viewJob } from "../../../tools/dashboard/view_job.ts";
 import { manageGpuJob } from "../../../tools/jobs/manage_gpu_job.ts";
 import { runPythonOnGpu } from "../../../tools/jobs/run_python_on_gpu.ts";
+import { viewLaunch } from "../../../tools/shell/views.ts";
 import { toolFlags } from "../../flags.ts";
-import { exitStatusOf, followJob, INTERRUPTED, summaryLines } from "../../follow.ts";
+import { exitStatusOf, INTERRUPTED, printLog, summaryLines } from "../../follow.ts";
 import { placeText, waitingForText, warningLines } from "../../render/job_text.ts";
 import { Exit, note, printJson, progress } from "../../render/output.ts";
 import { canPrompt, choose } from "../../render/prompt.ts";
@@ -12,17 +14,16 @@ import { type Session, withSession } from "../../session.ts";
 import { launchInput, mentionWorkingFolder } from "./launch_words.ts";
 
 /** Follows a job to its end, and exits with its status. Ctrl-C asks what to do; it never stops a job by itself. */
-export async function attach(session: Session, jobId: string): Promise<never> {
-  let attemptNumber: number | undefined;
-  for (let offset = 0;;) {
+export async function attach(session: Session, launched: JobView): Promise<never> {
+  const jobId = launched.job_id;
+  let [job, cursor]: [JobView, LogCursor] = [launched, { offset: 0 }];
+  while (true) {
     const interruption = new AbortController();
     const onInterrupt = (): void => interruption.abort();
     Deno.addSignalListener("SIGINT", onInterrupt);
-    const followed = await followJob(session, jobId, offset, { signal: interruption.signal, attemptNumber }).finally(
-      () => Deno.removeSignalListener("SIGINT", onInterrupt),
-    );
-    const job = jobView(followed.attempt);
-    [offset, attemptNumber] = [followed.offset, followed.attempt.number];
+    const followed = await printLog(session, jobId, cursor, interruption.signal)
+      .finally(() => Deno.removeSignalListener("SIGINT", onInterrupt));
+    [job, cursor] = [followed.job ?? job, followed.cursor];
     if (!interruption.signal.aborted) {
       if (session.json) printJson({ status: "launched", ...job });
       else note(...summaryLines(job));
@@ -39,11 +40,15 @@ export async function attach(session: Session, jobId: string): Promise<never> {
 }
 
 /** Shows what the launch made at `since` is waiting for, such as an upload. Its call returns only afterwards. */
-async function showLaunch({ broker }: Session, since: number): Promise<void> {
-  const starting = await beingStarted(broker.db, broker.policy.requirePath());
-  if (starting?.phase.stage === "waiting" && starting.createdAt >= since && !starting.sweepId) {
-    progress(waitingForText(starting.phase.waitingFor));
-  }
+async function showLaunch(session: Session, since: number): Promise<void> {
+  const { waiting_for } = await session.call(viewLaunch, { within_ms: Date.now() - since });
+  if (waiting_for) progress(waitingForText(waiting_for));
+}
+
+/** The warnings about the launch itself. The job's own are shown when it ends. */
+async function launchWarnings(session: Session, { job_id, warnings = [] }: JobView): Promise<string[]> {
+  const own = warnings.length ? (await session.call(viewJob, { job_id })).warnings : undefined;
+  return warnings.filter((warning) => !own?.includes(warning));
 }
 
 export function define(command: Command): void {
@@ -60,10 +65,8 @@ export function define(command: Command): void {
     // If the store fails, the launch itself says so.
     const showing = setInterval(() => showLaunch(session, began).catch(() => {}), 500);
     const job = await session.call(runPythonOnGpu, input).finally(() => clearInterval(showing));
-    // The job's own warnings are shown when it ends.
-    const own = jobView(await findJob(session.broker.db, await session.broker.policy.ref(), job.job_id)).warnings ?? [];
-    note(...warningLines(job.warnings?.filter((warning) => command.opts().detach || !own.includes(warning))));
-    if (!command.opts().detach) await attach(session, job.job_id);
+    note(...warningLines(command.opts().detach ? job.warnings : await launchWarnings(session, job)));
+    if (!command.opts().detach) await attach(session, job);
     if (!session.json) {
       note(job.waiting_for ? waitingForText(job.waiting_for) : `${job.job_lifecycle} on ${placeText(job)}`);
     }

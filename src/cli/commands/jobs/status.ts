@@ -1,5 +1,5 @@
 import type { Command } from "commander";
-import { latestAttempt } from "../../../jobs/store.ts";
+import { viewJob } from "../../../tools/dashboard/view_job.ts";
 import { manageGpuJob } from "../../../tools/jobs/manage_gpu_job.ts";
 import { jobLines } from "../../render/job_text.ts";
 import { styled } from "../../render/output.ts";
@@ -11,9 +11,10 @@ export function define(command: Command): void {
   withSession(command, async (session) => {
     const job = await session.call(manageGpuJob, { job_id: command.args[0] });
     if (!("job_id" in job)) return await reportJobOrSweep(session, job);
-    const series = (await latestAttempt(session.broker.db, job.job_id))?.metrics.series ?? [];
+    const hasCurves = !session.json && Object.keys(job.metrics).length > 0;
+    const sparklines = hasCurves ? (await session.call(viewJob, { job_id: job.job_id })).sparklines : [];
     session.report(job, () => [
-      ...jobLines(job, series.map(([name, { points }]) => [name, points])),
+      ...jobLines(job, sparklines),
       ...(job.error && job.log_tail ? [styled("dim", "The log ends:"), job.log_tail] : []),
     ]);
   });

@@ -10,13 +10,14 @@ import { type Target, targetsOf } from "../../../nodes/target.ts";
 import { StoreFault } from "../../../store/db.ts";
 import { abandonJob } from "../../../tools/jobs/abandon_job.ts";
 import { manageGpuJob } from "../../../tools/jobs/manage_gpu_job.ts";
+import { viewActive } from "../../../tools/shell/views.ts";
 import { toolFlags } from "../../flags.ts";
 import { jobLines } from "../../render/job_text.ts";
 import { print, printJson, progress } from "../../render/output.ts";
 import { confirmOrExit } from "../../render/prompt.ts";
 import { reportJobOrSweep } from "../../render/sweep_text.ts";
 import { type Session, withSession } from "../../session.ts";
-import { activeIds, stopMany } from "./stop_many.ts";
+import { stopMany } from "./stop_many.ts";
 
 const ASK_EVERY_MS = 200;
 
@@ -59,7 +60,7 @@ async function untilStopped(session: Session, job: JobView): Promise<JobView> {
 
 export function define(command: Command): void {
   command.argument("[id...]", "jobs or sweeps: their names, their ids, or the ids' last characters")
-    .option("--all", "every job and sweep of the project that has not ended")
+    .option("--all", "every job and sweep of the project that has not ended; through a server, your own")
     .option("--abandon", "write off a job whose host is gone for good, with any outputs that are not home")
     .option("--yes", "abandon without asking");
   const flags = toolFlags(command, manageGpuJob, { only: ["grace_sec"] });
@@ -69,7 +70,7 @@ export function define(command: Command): void {
     if (Boolean(all) === command.args.length > 0) command.error("error: give either ids or --all");
     if (all || command.args.length > 1) {
       if (abandon) command.error("error: --abandon takes one id");
-      const ids = all ? await activeIds(session) : command.args;
+      const ids = all ? (await session.call(viewActive)).ids : command.args;
       return await stopMany(session, ids, { flags: flags(), untilStopped: (job) => untilStopped(session, job) });
     }
     if (abandon) {
@@ -78,7 +79,7 @@ export function define(command: Command): void {
     }
     const result = await orError(session.call(manageGpuJob, { ...flags(), action: "stop", job_id }));
     if (result instanceof BrokerError) {
-      if (!(result instanceof StoreFault) && result.code !== "JOB_NOT_FOUND") throw result;
+      if (session.remote || (!(result instanceof StoreFault) && result.code !== "JOB_NOT_FOUND")) throw result;
       return await stopOnHosts(command, result, await approvedTargets(session));
     }
     if (!("job_id" in result)) return await reportJobOrSweep(session, result);

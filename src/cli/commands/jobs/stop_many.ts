@@ -1,18 +1,10 @@
 import { BrokerError, type ErrorBody, orError } from "../../../errors/error.ts";
 import type { JobView } from "../../../jobs/report/view.ts";
-import { atStages } from "../../../jobs/store.ts";
 import { countsText, type SweepView } from "../../../sweeps/view.ts";
 import { manageGpuJob } from "../../../tools/jobs/manage_gpu_job.ts";
 import { jobsTable } from "../../render/job_text.ts";
 import { errorLines, Exit, progress } from "../../render/output.ts";
 import type { Session } from "../../session.ts";
-
-/** The project's active jobs and sweeps. The newest come first, so that none starts on a GPU that an older one frees. */
-export async function activeIds({ broker: { db, policy } }: Session): Promise<string[]> {
-  const active = (await atStages(db, await policy.ref(), ["waiting", "paused", "placed"])).reverse();
-  const { waiting = [], placed = [] } = Object.groupBy(active, ({ phase }) => phase.stage);
-  return [...new Set([...waiting, ...placed].map(({ jobId, sweepId }) => sweepId ?? jobId))];
-}
 
 /** One id that is wrong keeps no other from being stopped. */
 export async function stopMany(

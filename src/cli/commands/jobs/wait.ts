@@ -1,16 +1,21 @@
 import type { Command } from "commander";
 import type { JobView } from "../../../jobs/report/view.ts";
-import { countsText } from "../../../sweeps/view.ts";
+import { countsText, type SweepView } from "../../../sweeps/view.ts";
 import { waitForJobs } from "../../../tools/jobs/wait_for_jobs.ts";
 import { toolFlags } from "../../flags.ts";
 import { showProgress } from "../../follow.ts";
-import { jobsTable, troubleLines } from "../../render/job_text.ts";
+import { jobsTable, troubleLines, waitingForText } from "../../render/job_text.ts";
 import { Exit, progress } from "../../render/output.ts";
 import { rentalLines } from "../../render/rental_text.ts";
 import { sweepLines } from "../../render/sweep_text.ts";
 import { type Session, withSession } from "../../session.ts";
 
 type Waited = Awaited<ReturnType<typeof waitForJobs.run>>;
+
+function sweepProgress(sweep: SweepView): string {
+  const { counts: { queued, running }, waiting_for } = sweep;
+  return countsText(sweep) + (waiting_for && !queued && !running ? `; ${waitingForText(waiting_for)}` : "");
+}
 
 /** Unlike the tool, waits for as long as it takes, unless `waitSec` says otherwise. */
 export async function waitWithProgress(
@@ -21,12 +26,14 @@ export async function waitWithProgress(
   const deadline = Date.now() + (waitSec ?? Infinity) * 1000;
   while (true) {
     const wait_sec = Math.max(0, Math.min(1, (deadline - Date.now()) / 1000));
-    const result = await session.callForAll(waitForJobs, { job_ids: ids, until, wait_sec }, "jobs");
+    const calling = session.callForAll(waitForJobs, { job_ids: ids, until, wait_sec }, "jobs");
+    const result = await (Date.now() < deadline ? session.unlessAway(calling) : calling);
+    if (!result) continue;
     if (result.done || Date.now() >= deadline) return result;
     const starting = result.rentals.find(({ waiting_for }) => waiting_for);
     const over = result.jobs.filter(({ outputs }) => outputs && outputs !== "pending");
     if (starting) progress(`${starting.node_id}: ${starting.waiting_for}`);
-    else if (ids.length === 1 && result.sweeps.length) progress(countsText(result.sweeps[0]));
+    else if (ids.length === 1 && result.sweeps.length) progress(sweepProgress(result.sweeps[0]));
     else if (ids.length === 1 && result.jobs.length) showProgress(result.jobs[0] as JobView);
     else progress(`${over.length} of ${ids.length} done`);
   }

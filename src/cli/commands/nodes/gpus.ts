@@ -1,4 +1,5 @@
 import type { Command } from "commander";
+import { LOCAL_USER } from "../../../identity/caller.ts";
 import { checkGpus } from "../../../tools/nodes/check_gpus.ts";
 import { toolFlags } from "../../flags.ts";
 import { clusterLines } from "../../render/cluster_text.ts";
@@ -27,7 +28,7 @@ export function define(command: Command): void {
           gpu.utilization_avg_pct === null ? null : `${Math.round(gpu.utilization_avg_pct)}%`,
           memoryText(gpu.memory_used_MiB, gpu.memory_total_MiB),
           stateText(gpu.availability),
-          gpu.why ?? "",
+          [gpu.why, gpu.owner && gpu.owner !== LOCAL_USER && `(${gpu.owner})`].filter(Boolean).join(" "),
         ]),
       ),
       ...clusterLines(clusters),

@@ -13,7 +13,7 @@ export function define(command: Command): void {
         ["NODE", "KIND", "GPU", "VRAM", "FREE", "PRICE", "WORKLOADS"],
         nodes.map((node) => [
           node.id,
-          node.state ? `${node.kind} (${node.state})` : node.kind,
+          node.drained || node.state ? `${node.kind} (${node.drained ? "drained" : node.state})` : node.kind,
           node.model,
           node.vram ? `${node.vram} GB` : null,
           `${node.gpus_free}/${node.gpu_count}`,

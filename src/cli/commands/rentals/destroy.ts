@@ -1,5 +1,6 @@
 import type { Command } from "commander";
 import { destroyAny } from "../../../tools/rentals/destroy.ts";
+import { destroyNode } from "../../../tools/rentals/destroy_node.ts";
 import { Exit } from "../../render/output.ts";
 import { rentalLines } from "../../render/rental_text.ts";
 import { withSession } from "../../session.ts";
@@ -10,7 +11,10 @@ export function define(command: Command): void {
     "even if jobs run or outputs are not home; they are lost",
   );
   withSession(command, async (session) => {
-    const rental = await session.call(destroyAny, { node_id: command.args[0], force: command.opts().force });
+    const [[node_id], { force }] = [command.args, command.opts()];
+    const rental = session.remote && !force
+      ? await session.call(destroyNode, { node_id })
+      : await session.call(destroyAny, { node_id, force });
     session.report(rental, rentalLines);
     if (rental.state === "destroying") throw new Exit(1);
   });

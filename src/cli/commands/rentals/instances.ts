@@ -8,9 +8,11 @@ import { type LiveRental, nodeIdOf } from "../../../cloud/rental.ts";
 import { allLiveRentals, allRentals } from "../../../cloud/store.ts";
 import { rentalView } from "../../../cloud/view.ts";
 import { BrokerError, orError } from "../../../errors/error.ts";
+import { viewRentals } from "../../../tools/dashboard/view_project.ts";
+import { viewLiveRentals } from "../../../tools/shell/views.ts";
 import { styled } from "../../render/output.ts";
 import { rentalLines } from "../../render/rental_text.ts";
-import { withSession } from "../../session.ts";
+import { type Session, withSession } from "../../session.ts";
 
 interface Listed extends Instance {
   nodeId: string;
@@ -28,9 +30,17 @@ async function listAccount(broker: Broker, provider: Provider, live: LiveRental[
   }));
 }
 
+/** A server shows its project's rentals, and not the rest of the account. */
+async function listThroughServer(session: Session, { all }: { all?: boolean }): Promise<void> {
+  const { rentals } = await (all ? session.call(viewRentals) : session.call(viewLiveRentals));
+  const instances = rentals.map((rental) => ({ ...rental, managed: true }));
+  session.report({ instances }, () => instances.length ? instances.flatMap(rentalLines) : ["No instances."]);
+}
+
 export function define(command: Command): void {
   command.option("--all", "rentals that have ended too");
   withSession(command, async (session) => {
+    if (session.remote) return await listThroughServer(session, command.opts());
     const { broker } = session;
     const live = await allLiveRentals(broker.db);
     const providers = Object.values(broker.providers);

@@ -4,10 +4,9 @@ import { removeIfExists } from "../../../base/paths.ts";
 import type { Broker } from "../../../broker/broker.ts";
 import { openDemo } from "../../../broker/demo.ts";
 import { orError } from "../../../errors/error.ts";
-import { jobView } from "../../../jobs/report/view.ts";
 import { runPythonOnGpu } from "../../../tools/jobs/run_python_on_gpu.ts";
 import { checkGpus } from "../../../tools/nodes/check_gpus.ts";
-import { exitStatusOf, followJob, summaryLines } from "../../follow.ts";
+import { exitStatusOf, printLog, summaryLines } from "../../follow.ts";
 import { Exit, note, styled } from "../../render/output.ts";
 import { Session } from "../../session.ts";
 
@@ -43,7 +42,7 @@ export function define(command: Command): void {
       if (ui) return await (await import("./demo_ui.ts")).showDashboard(session, command);
       note(styled("dim", "$ gpubroker run jobs/train.py"));
       const { job_id } = await session.call(runPythonOnGpu, { script_path: "jobs/train.py", time_limit_sec: 300 });
-      const job = jobView((await followJob(session, job_id, 0)).attempt);
+      const job = (await printLog(session, job_id, { offset: 0 })).job!;
       session.report(
         job,
         () => [...summaryLines({ ...job, outputs: undefined }), "", "Next: `gpubroker init` in your own project."],

@@ -5,10 +5,10 @@ import { manageGpuJob } from "../../../tools/jobs/manage_gpu_job.ts";
 import { runPythonOnGpu } from "../../../tools/jobs/run_python_on_gpu.ts";
 import { runSweep } from "../../../tools/jobs/run_sweep.ts";
 import { waitForJobs } from "../../../tools/jobs/wait_for_jobs.ts";
+import { viewActive } from "../../../tools/shell/views.ts";
 import { addressOf } from "../../listening.ts";
 import { interruption, serveDashboard } from "../../serve_dashboard.ts";
 import type { Session } from "../../session.ts";
-import { activeIds } from "../jobs/stop_many.ts";
 
 const SCRIPT = "jobs/train.py";
 const WATCHABLE = ["--epochs", "40", "--pause", "0.2"];
@@ -34,7 +34,7 @@ async function submitWork(session: Session): Promise<void> {
 }
 
 async function stopWork(session: Session): Promise<void> {
-  const ids = await activeIds(session);
+  const { ids } = await session.call(viewActive);
   for (const job_id of ids) await session.call(manageGpuJob, { action: "stop", job_id, grace_sec: 0 });
   for (const id of ids) await session.call(waitForJobs, { job_ids: [id], wait_sec: 20 });
 }

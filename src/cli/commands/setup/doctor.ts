@@ -10,22 +10,29 @@ import { checkNotify } from "../../../broker/checkup/notify.ts";
 import { checkProvider } from "../../../broker/checkup/provider.ts";
 import { openBroker } from "../../../broker/open.ts";
 import { checkClients } from "../../../clients/check.ts";
+import { type Setup, setupOfPolicy, setupOfServer } from "../../../clients/configure.ts";
 import { BrokerError, orError } from "../../../errors/error.ts";
 import { inShellWords } from "../../../errors/shell_words.ts";
 import { fail, pass, skip } from "../../../nodes/finding.ts";
 import { locatePolicy } from "../../../policy/locate.ts";
 import type { Policy } from "../../../policy/parse.ts";
 import { sharedFolderWarning } from "../../../policy/roots.ts";
+import { findLink, type Link, serverAddress } from "../../../remote/link.ts";
+import { RemoteBroker } from "../../../remote/remote_broker.ts";
+import { onlyOnServer } from "../../../remote/wire.ts";
 import { checkWritable, otherStoresNote } from "../../../store/open.ts";
+import { clusterInfo } from "../../../tools/nodes/cluster_info.ts";
 import { environmentFiles } from "../../../workspace/environment/recipe.ts";
 import type { Snapshot } from "../../../workspace/snapshot/store.ts";
 import { Exit, print, printJson, progress, styled } from "../../render/output.ts";
 import { table } from "../../render/table.ts";
+import { Session } from "../../session.ts";
+import { accountText, plainHttpWarning, REFUSES_UPLOADS } from "./server_text.ts";
 
 const STATUS_STYLES = { pass: "green", fail: "red", skip: "dim" } as const;
 
-async function clientChecks(policy: Policy | null): Promise<Check[]> {
-  const findings = policy ? checkClients(policy) : [];
+async function clientChecks(setup: Setup | null): Promise<Check[]> {
+  const findings = setup ? checkClients(setup) : [];
   if (findings.length === 0) {
     return [
       await check("client", null, () => skip("no agent is set up here; `gpubroker init --client NAME` does that")),
@@ -67,7 +74,7 @@ async function allChecks(
         candidate ? pass(`approved as ${(await source.forNewWork()).hash.slice(0, 12)}`) : skip("no valid policy"),
     ),
     ...await sharingChecks(candidate),
-    ...await clientChecks(candidate),
+    ...await clientChecks(candidate && setupOfPolicy(candidate)),
   ];
   // Only what a human has approved is contacted or run.
   const approved = await source.approved();
@@ -101,6 +108,40 @@ async function allChecks(
   return [...checks, ...(await Promise.all(nodes.map((node) => checkNode(node, project)))).flat()];
 }
 
+/** For a checkout that works through a server. The server's own `doctor` checks the rest. */
+async function serverChecks(link: Link): Promise<Check[]> {
+  const remote = new RemoteBroker(link);
+  const about = await orError(remote.describe());
+  if (about instanceof BrokerError) return [await check("server", null, () => Promise.reject(about))];
+  const warnings = plainHttpWarning(remote.server).map((warning) =>
+    check("tls", null, () => pass(warning, { warning: true }))
+  );
+  const { nodes } = await new Session(remote, false).callForAll(clusterInfo, {}, "nodes");
+  return await Promise.all([
+    check("server", null, () => pass(`${remote.server}, as ${accountText(about)}`)),
+    ...warnings,
+    check(
+      "uploads",
+      null,
+      () => about.accept_uploads ? pass(`it runs the code in ${remote.root}`) : fail(REFUSES_UPLOADS),
+    ),
+    ...await clientChecks(setupOfServer(remote.root, remote.server, about.sync_timeout_sec)),
+    ...nodes.map(({ host, error, drained, gpus_free, gpu_count }) =>
+      check(
+        "gpus",
+        host,
+        () => error ? fail(error.message) : pass(drained ? "drained" : `${gpus_free} of ${gpu_count} free`),
+      )
+    ),
+  ]);
+}
+
+async function ownChecks(config: string | undefined, options: { build?: boolean; notify?: boolean }): Promise<Check[]> {
+  const broker = await orError(openBroker({ config }));
+  if (broker instanceof BrokerError) return [await check("store", null, () => Promise.reject(broker))];
+  return await allChecks(broker, options).finally(() => broker.close());
+}
+
 export function define(command: Command): void {
   command.addArgument(new Argument("[what]", "as in gpu-mcp; the same without it").choices(["check"]))
     .option("--config <file>", "the policy; default: found upward from here")
@@ -109,19 +150,18 @@ export function define(command: Command): void {
     .option("--json", "print one JSON value")
     .action(async () => {
       const { config, json, build, notify } = command.optsWithGlobals();
-      const broker = await orError(openBroker({ config }));
-      const found = broker instanceof BrokerError
-        ? [await check("store", null, () => Promise.reject(broker))]
-        : await allChecks(broker, { build, notify }).finally(() => broker.close());
+      const link = findLink(config, Deno.cwd());
+      if (link && (build || notify)) throw onlyOnServer(serverAddress(link.server));
+      const found = await (link ? serverChecks(link) : ownChecks(config, { build, notify }));
       const checks = found.map((each) => ({ ...each, message: inShellWords(each.message) }));
       const status = checks.some(({ status }) => status === "fail") ? "fail" : "pass";
-      const path = locatePolicy(config, Deno.cwd());
+      const path = link ? null : locatePolicy(config, Deno.cwd());
       if (json) {
         printJson({
           schema_version: 1,
           status,
           config_path: path,
-          repo_root: path && dirname(path),
+          repo_root: link?.root ?? (path && dirname(path)),
           generated_at: isoTime(Date.now()),
           checks,
         });

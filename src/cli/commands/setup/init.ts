@@ -1,47 +1,28 @@
 import { type Command, InvalidArgumentError } from "commander";
 import { dirname, join, relative } from "node:path";
-import { homeFolder, readTextIfExists, realPath, statOf, writeAtomic } from "../../../base/paths.ts";
+import { statOf } from "../../../base/paths.ts";
 import { stateFolder } from "../../../base/state_folder.ts";
 import { quote } from "../../../base/text.ts";
-import { clientFiles, type ClientName, CLIENTS, oldHookFiles } from "../../../clients/configure.ts";
+import { clientFiles, type ClientName, CLIENTS, oldHookFiles, setupOfPolicy } from "../../../clients/configure.ts";
 import { proposePolicy } from "../../../clients/propose.ts";
-import { invalidArgument } from "../../../errors/error.ts";
 import { verifiedDestinations } from "../../../nodes/inventory.ts";
 import { locatePolicy, policyFileOf } from "../../../policy/locate.ts";
-import { parsePolicy, type Policy } from "../../../policy/parse.ts";
+import { parsePolicy } from "../../../policy/parse.ts";
 import { isInside } from "../../../policy/place.ts";
 import { decodePolicy, readPolicyBytes } from "../../../policy/read.ts";
 import { checkRoots, sharedFolderWarning } from "../../../policy/roots.ts";
 import { DESTINATION } from "../../../policy/schema.ts";
 import { inMainCheckout } from "../../../policy/worktree.ts";
+import { findLink, folderNamed, saveLink } from "../../../remote/link.ts";
 import { print, printJson, styled } from "../../render/output.ts";
-
-const AFTERWARDS: Record<ClientName, string> = {
-  codex: "Start Codex here, trust the project, and trust the hooks with /hooks.",
-  claude: "Start Claude Code here, and trust the folder.",
-  cursor: "Switch the gpubroker server on in Cursor's MCP settings.",
-  vscode: "Start the gpubroker server from VS Code's list of MCP servers.",
-  gemini: "Start Gemini CLI here, and trust the folder.",
-  opencode: "Start opencode here.",
-};
-
-function withIgnored(policy: Policy): { path: string; text: string } {
-  const path = join(policy.root, ".gitignore");
-  const text = readTextIfExists(path) ?? "";
-  const listed = text.split(/\r?\n/).map((line) => line.trim().replace(/^\/|\/$/g, ""));
-  const { write_roots, output_roots } = policy.settings;
-  const patterns = [...write_roots, ...output_roots].filter(isInside).map((root) => root.replace(/[\\*?[]/g, "\\$&"));
-  const lines = [...new Set(patterns)].filter((root) => !listed.includes(root)).map((root) => `/${root}/\n`);
-  return { path, text: lines.length ? `${text.replace(/(?<=[^\n])$/, "\n")}${lines.join("")}` : text };
-}
+import { agentSteps, checkIsProject, type Initialized, withIgnored, writeChanged } from "./init_files.ts";
+import { joinServer } from "./init_server.ts";
 
 async function initialize(
   options: { config?: string; client: ClientName[]; node: string[] },
-): Promise<Record<"written" | "notes" | "next", string[]>> {
+): Promise<Initialized> {
   const path = locatePolicy(options.config ?? ".", Deno.cwd())!;
-  if (dirname(path) === realPath(homeFolder()) || dirname(path) === "/") {
-    throw invalidArgument(`${dirname(path)} is not a project.`, "Run `gpubroker init` in the project's own folder.");
-  }
+  checkIsProject(dirname(path));
   const isNew = !statOf(policyFileOf(path), { follow: false });
   const nodes = [options.node, verifiedDestinations(), ["localhost"]].find((list) => list.length)!;
   const { text, reasons } = isNew
@@ -52,18 +33,16 @@ async function initialize(
   const files = [
     ...(isNew ? [{ path, text }] : []),
     withIgnored(policy),
-    ...options.client.flatMap((client) => clientFiles(client, policy)),
-  ]
-    .filter((file) => file.text !== (readTextIfExists(file.path) ?? ""));
+    ...options.client.flatMap((client) => clientFiles(client, setupOfPolicy(policy))),
+  ];
 
   const { script_roots, write_roots, output_roots } = policy.settings;
   for (const root of [...script_roots, ...write_roots, ...output_roots].filter(isInside)) {
     Deno.mkdirSync(join(policy.root, root), { recursive: true });
   }
-  for (const file of files) writeAtomic(file.path, file.text);
   const unlisted = options.node.filter((node) => !policy.settings.nodes.includes(node));
   return {
-    written: files.map((file) => relative(policy.root, file.path)),
+    written: writeChanged(policy.root, files),
     notes: [
       ...(isNew
         ? [`nodes: ${policy.settings.nodes.join(", ")}`]
@@ -75,9 +54,7 @@ async function initialize(
       ...unlisted.map((node) => `Add ${quote(node)} to nodes in ${path}.`),
       ...oldHookFiles(policy.root).map((file) => `Remove the gpu_mcp_policy_hook entries from ${file}.`),
       "Read the policy, then run `gpubroker approve-policy`.",
-      ...(options.client.length
-        ? options.client.map((client) => AFTERWARDS[client])
-        : ["To connect an agent, run `gpubroker init --client NAME`."]),
+      ...agentSteps(options.client),
     ],
   };
 }
@@ -104,10 +81,22 @@ export function define(command: Command): void {
       collect((host) => DESTINATION.test(host), "It must be a host name."),
       [],
     )
+    .option(
+      "--server <url>",
+      "work through that broker, with the token in GPU_BROKER_TOKEN, instead of by a policy here",
+    )
+    .option("--no-server", "go back to a policy here")
     .option("--config <file>", "the policy to write or keep; default: in this folder")
     .option("--json", "print one JSON value")
     .action(async () => {
-      const { written, notes, next } = await initialize(command.optsWithGlobals());
+      const { config, client, node, server: given } = command.optsWithGlobals();
+      const here = folderNamed(config ?? ".", Deno.cwd());
+      if (given === false) saveLink(here, null);
+      const link = given === undefined
+        ? findLink(config, Deno.cwd())
+        : given !== false && { server: given, root: here };
+      if (link && node.length) command.error("error: --node is for a policy here, and a server has its own");
+      const { written, notes, next } = await (link ? joinServer(link, client) : initialize({ config, client, node }));
       if (command.opts().json) return printJson({ written, notes, next });
       print(
         ...(written.length

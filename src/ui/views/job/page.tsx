@@ -4,6 +4,7 @@ import { Curves, LookControls } from "../../charts/curves.tsx";
 import type { Output } from "../../data/api.ts";
 import { addressWith, useRoute } from "../../data/route.ts";
 import { useTool } from "../../data/use_tool.ts";
+import { hasOwners } from "../../data/viewer.ts";
 import { commandText, isActive, placeText, runtimeText, timeText } from "../../format.ts";
 import { Action } from "../../parts/action.tsx";
 import { IdLink, JobBadge } from "../../parts/badges.tsx";
@@ -21,6 +22,7 @@ function Facts({ job }: { job: Job }): VNode {
   const { outcome, commit } = job;
   const values = Object.entries(job.metrics).slice(0, MAX_METRIC_FACTS);
   const facts: [string, ComponentChildren][] = [
+    ["Owner", hasOwners([job]) && job.owner],
     ["Where", job.host && placeText(job)],
     ["GPU", job.gpu_model],
     ["Submitted", timeText(job.submitted_at)],
@@ -88,6 +90,7 @@ function Body({ job }: { job: Job }): VNode {
             action={action}
             kind="job"
             id={job.job_id}
+            owner={job.owner}
             label={`${commandText(job)} (${job.job_id})`}
           />
         }
