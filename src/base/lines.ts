@@ -43,19 +43,17 @@ export class LineReader {
     return null;
   }
 
-  /** Gives fewer than `count` only if the stream ends. */
-  async *bytes(count: number): AsyncGenerator<Uint8Array> {
-    while (count > 0 && await this.#fill()) {
-      const part = this.#take(count);
-      count -= part.length;
-      yield part;
-    }
+  /** The next bytes, at most `count` of them. Null at the end of the stream. */
+  async upTo(count: number): Promise<Uint8Array | null> {
+    return await this.#fill() ? this.#take(count) : null;
   }
 
-  /** All that is left. Leaving the loop over it lets go of the stream. */
-  async *rest(): AsyncGenerator<Uint8Array> {
-    await using _reader = this;
-    yield* this.bytes(Infinity);
+  /** All that is left, for another reader. */
+  rest(): AsyncIterable<Uint8Array> {
+    const source = this.#source;
+    const next = (): Promise<IteratorResult<Uint8Array>> =>
+      this.#unread.length ? Promise.resolve({ value: this.#take(Infinity) }) : source.next();
+    return { [Symbol.asyncIterator]: () => ({ next, return: source.return?.bind(source) }) };
   }
 
   /** Lets go of the stream, whether or not it has ended. */

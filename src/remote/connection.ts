@@ -42,18 +42,22 @@ class TryAgain extends Error {
   }
 }
 
-/** Aborts a request from which nothing has come for too long. */
+/** Aborts a request from which nothing has come for too long. One timer serves all its reads, of which a download has many. */
 class Silence {
   readonly #controller = new AbortController();
   readonly signal = this.#controller.signal;
+  #limit = Infinity;
+  readonly #timer = setInterval(() => {
+    if (performance.now() > this.#limit) this.#controller.abort(new Error("it has gone silent"));
+  }, 1000);
 
-  async guard<T>(work: Promise<T>, ms: number): Promise<T> {
-    const timer = setTimeout(() => this.#controller.abort(new Error("it has gone silent")), ms);
-    try {
-      return await work;
-    } finally {
-      clearTimeout(timer);
-    }
+  /** Something must come within this time. With Infinity, the wait is ours and not the server's. */
+  expectWithin(ms: number): void {
+    this.#limit = performance.now() + ms;
+  }
+
+  end(): void {
+    clearInterval(this.#timer);
   }
 }
 
@@ -98,11 +102,16 @@ export class Connection {
     const reader = body.getReader();
     try {
       while (true) {
-        const { value } = await silence.guard(reader.read(), SILENCE_MS).catch(() => ({ value: undefined }));
+        silence.expectWithin(SILENCE_MS);
+        const { value } = await reader.read();
         if (!value) return;
+        silence.expectWithin(Infinity);
         yield value;
       }
+    } catch {
+      return;
     } finally {
+      silence.end();
       reader.cancel().catch(() => {});
     }
   }
@@ -148,13 +157,14 @@ export class Connection {
       redirect: "manual",
       signal: eitherSignal(signal, silence.signal),
     } as const;
-    const response = await silence.guard(
-      fetch(this.server + API_PATH + tool, request),
-      SILENCE_MS + body.length / SLOWEST_BYTES_PER_MS,
-    )
-      .catch((error) => Promise.reject(new TryAgain(this.unreachable(reasonOf(error)))));
+    silence.expectWithin(SILENCE_MS + body.length / SLOWEST_BYTES_PER_MS);
+    const response = await fetch(this.server + API_PATH + tool, request).catch((error) => {
+      silence.end();
+      throw new TryAgain(this.unreachable(reasonOf(error)));
+    });
     const version = response.headers.get(VERSION_HEADER);
     if (version !== VERSION) {
+      silence.end();
       await response.body?.cancel().catch(() => {});
       throw version === null ? this.#strangerError(response) : versionMismatch(version, VERSION);
     }
