@@ -1,6 +1,6 @@
 import { type Attempt, type Over, placementOf } from "../jobs/attempt.ts";
 import type { QueuePass } from "../jobs/schedule/queue.ts";
-import { advanceAll, hasRunAt, hasSucceededRun, runsAt, runsWith, sweepsInLine } from "../jobs/store.ts";
+import { advanceAll, hasRunAt, hasSucceededRun, runsAt, runsWith, unsuccessfulSweepsInLine } from "../jobs/store.ts";
 import type { Db, Queries } from "../store/db.ts";
 
 /** A sweep whose first runs all fail alike is held back, so that one mistake does not fail every run. */
@@ -60,7 +60,7 @@ export class SweepPauser {
   async around(policyPath: string, pass: () => Promise<QueuePass>): Promise<QueuePass> {
     const { db } = this;
     const failing: string[] = [];
-    for (const sweepId of await sweepsInLine(db)) {
+    for (const sweepId of await unsuccessfulSweepsInLine(db)) {
       if (await firstFailures(db, sweepId)) failing.push(sweepId);
     }
     const result = await pass();

@@ -10,6 +10,7 @@ import { isRepeat } from "../request.ts";
 import {
   advance,
   compareInLine,
+  firstRunsInLine,
   MAX_SINGLE_JOBS,
   nextInLane,
   nextRunInLine,
@@ -17,7 +18,6 @@ import {
   type RecentUse,
   recentUse,
   singleJobsInLine,
-  sweepsInLine,
 } from "../store.ts";
 import { isWantOfGpus, recordBlocked, tryToStart, waitingText } from "./dispatch.ts";
 import { FullDemands } from "./full_demands.ts";
@@ -47,17 +47,21 @@ interface Turn {
   aheadOf?: Attempt;
 }
 
-/**
- * A sweep's turn after `last`, or its first. Its runs differ only in their arguments, so while one cannot start, the next
- * is not tried. Those that were restarted or moved off a node go first.
- */
-async function sweepTurn(db: Db, policyPath: string, sweepId: string, last?: Attempt): Promise<Turn[]> {
-  const isPastRepeats = last !== undefined && !isRepeat(last.request);
-  const cursor = { policyPath, sweepId, afterSeq: last?.seq ?? 0 };
-  const repeat = isPastRepeats ? undefined : await nextRunInLine(db, { ...cursor, isRepeat: true });
-  const other = await nextRunInLine(db, { ...cursor, isRepeat: false, afterSeq: isPastRepeats ? last.seq : 0 });
+/** Runs that were restarted or moved off a node go first. */
+function turnAmong(repeat: Attempt | undefined, other: Attempt | undefined): Turn[] {
   const attempt = repeat ?? other;
   return attempt ? [{ attempt, position: (other ?? attempt).position, aheadOf: repeat && other }] : [];
+}
+
+/** A sweep's turn after `last`. Its runs differ only in their arguments, so while one cannot start, the next is not tried. */
+async function sweepTurnAfter(db: Db, last: Attempt): Promise<Turn[]> {
+  const isPastRepeats = !isRepeat(last.request);
+  const cursor = { policyPath: last.policyPath, sweepId: last.sweepId!, afterSeq: last.seq };
+  const repeat = isPastRepeats ? undefined : await nextRunInLine(db, { ...cursor, isRepeat: true });
+  return turnAmong(
+    repeat,
+    await nextRunInLine(db, { ...cursor, isRepeat: false, afterSeq: isPastRepeats ? last.seq : 0 }),
+  );
 }
 
 function sortLine(line: Turn[], use: RecentUse): void {
@@ -97,7 +101,11 @@ class SingleJobs {
 
 async function firstTurns(db: Db, policyPath: string, singles: SingleJobs): Promise<Turn[]> {
   const line = await singles.first(policyPath);
-  for (const sweepId of await sweepsInLine(db)) line.push(...await sweepTurn(db, policyPath, sweepId));
+  for (const runs of Map.groupBy(await firstRunsInLine(db, policyPath), ({ sweepId }) => sweepId).values()) {
+    line.push(
+      ...turnAmong(runs.find(({ request }) => isRepeat(request)), runs.find(({ request }) => !isRepeat(request))),
+    );
+  }
   return line;
 }
 
@@ -141,7 +149,7 @@ export async function advanceQueue(context: JobContext, policyPath: string): Pro
   const goOnBehind = async (attempt: Attempt, result: TurnResult): Promise<void> => {
     const isFull = result === "full" || result === "undecided";
     if (!attempt.sweepId) line.push(...await singles.behind(attempt, { isFull }));
-    else if (result === "goOn") line.push(...await sweepTurn(db, policyPath, attempt.sweepId, attempt));
+    else if (result === "goOn") line.push(...await sweepTurnAfter(db, attempt));
     // A start has added to its owner's GPU time.
     if (result === "goOn") use = await recentUse(db);
     sortLine(line, use);

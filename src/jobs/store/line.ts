@@ -1,6 +1,15 @@
 import { insert, type Queries } from "../../store/db.ts";
 import type { Attempt, Waiting } from "../attempt.ts";
-import { firstAttempt, IN_ORDER, laneOf, POSITION, priorityOffset, selectAttempts, SWEEP_LANE } from "./rows.ts";
+import {
+  attemptsAmong,
+  firstAttempt,
+  IN_ORDER,
+  laneOf,
+  POSITION,
+  priorityOffset,
+  selectAttempts,
+  SWEEP_LANE,
+} from "./rows.ts";
 
 /** Questions about the line of waiting attempts. Each checkout's keeper starts its own, and all keep to one order. */
 
@@ -20,17 +29,14 @@ async function laneHeads(db: Queries, policyPath: string, isParked: boolean): Pr
     MAX_SINGLE_JOBS,
   ]);
   // One step in the index for each lane, however long the lanes are.
-  for (let lane = SWEEP_LANE; heads.length < MAX_SINGLE_JOBS;) {
-    const condition = `${OF_LANES} AND lane > ? AND claimed_until < ? ORDER BY lane, ${POSITION}, seq`;
-    const [next] = await db.query<{ id: string; lane: string }>(
-      `SELECT id, lane FROM attempts WHERE ${condition} LIMIT 1`,
-      [...common, lane, Date.now()],
-    );
-    if (!next) break;
-    heads.push(...await selectAttempts(db, "id = ?", [next.id]));
-    lane = next.lane;
-  }
-  return heads;
+  const headAfter = (lane: string): string =>
+    `SELECT seq FROM attempts WHERE ${OF_LANES} AND lane > ${lane} AND claimed_until < ? ORDER BY lane, ${POSITION}, seq LIMIT 1`;
+  const seqs = `WITH RECURSIVE heads (seq) AS (
+    SELECT (${headAfter(`'${SWEEP_LANE}'`)}) UNION ALL
+    SELECT (${headAfter("head.lane")}) FROM heads JOIN attempts head ON head.seq = heads.seq
+  ) SELECT seq FROM heads LIMIT ?`;
+  const params = [...common, Date.now()];
+  return [...heads, ...await attemptsAmong(db, seqs, [...params, ...params, MAX_SINGLE_JOBS - heads.length])];
 }
 
 /** The checkout's single jobs that a pass over the queue starts with: each lane's first, and those that speak for GPUs. */
@@ -65,16 +71,35 @@ export async function isSpokenForInLane(db: Queries, attempt: Attempt, wants: st
   return ahead.some(({ phase }) => (JSON.parse(phase) as Waiting).wants.join() === wants.toSorted().join());
 }
 
-/** The sweeps of any checkout that have waiting runs. */
-export async function sweepsInLine(db: Queries): Promise<string[]> {
-  const ids: string[] = [];
-  // One step in the index for each sweep, however many runs it has.
-  const sql = "SELECT sweep_id FROM attempts WHERE stage = 'waiting' AND sweep_id > ? ORDER BY sweep_id LIMIT 1";
-  while (true) {
-    const [next] = await db.query<{ sweep_id: string }>(sql, [ids.at(-1) ?? ""]);
-    if (!next) return ids;
-    ids.push(next.sweep_id);
-  }
+/** The ids of the sweeps that have waiting runs, and a null. One step in the index for each, however many runs it has. */
+const WITH_SWEEPS = `WITH RECURSIVE queued (id) AS (
+  SELECT (SELECT sweep_id FROM attempts WHERE stage = 'waiting' AND sweep_id > '' ORDER BY sweep_id LIMIT 1) UNION ALL
+  SELECT (SELECT sweep_id FROM attempts WHERE stage = 'waiting' AND sweep_id > queued.id ORDER BY sweep_id LIMIT 1)
+  FROM queued WHERE id IS NOT NULL)`;
+const OF_QUEUED_SWEEP = "stage = 'waiting' AND sweep_id = queued.id";
+
+/** The sweeps of any checkout that have waiting runs, and of which some runs have failed and none has succeeded. */
+export async function unsuccessfulSweepsInLine(db: Queries): Promise<string[]> {
+  const has = (lifecycle: string): string =>
+    `(SELECT 1 FROM attempts WHERE sweep_id = queued.id AND latest = 1 AND lifecycle = '${lifecycle}' LIMIT 1) IS NOT NULL`;
+  const sql = `${WITH_SWEEPS} SELECT id FROM queued WHERE ${has("failed")} AND NOT ${has("succeeded")}`;
+  return (await db.query<{ id: string }>(sql)).map(({ id }) => id);
+}
+
+/** The first waiting run of each sweep, of any checkout. */
+export function firstWaitingRuns(db: Queries): Promise<Attempt[]> {
+  const first = `SELECT seq FROM attempts WHERE ${OF_QUEUED_SWEEP} ORDER BY seq LIMIT 1`;
+  return attemptsAmong(db, `${WITH_SWEEPS} SELECT (${first}) AS seq FROM queued`, []);
+}
+
+/** Of each of the checkout's sweeps, the first repeated run and the first other one that nobody is starting. */
+export function firstRunsInLine(db: Queries, policyPath: string): Promise<Attempt[]> {
+  const [repeated, other] = [1, 0].map((isMoved) =>
+    `SELECT (SELECT seq FROM attempts WHERE ${OF_QUEUED_SWEEP} AND is_moved = ${isMoved} AND policy_path = ?
+     AND claimed_until < ? ORDER BY seq LIMIT 1) AS seq FROM queued`
+  );
+  const params = [policyPath, Date.now()];
+  return attemptsAmong(db, `${WITH_SWEEPS} ${repeated} UNION ALL ${other}`, [...params, ...params]);
 }
 
 /** The `seq` of the first waiting run among the sweeps that have this attempt's owner and priority. */
@@ -82,15 +107,10 @@ async function firstRunOfOwner(
   db: Queries,
   { owner, request }: Pick<Attempt, "owner" | "request">,
 ): Promise<number | undefined> {
-  const firsts: number[] = [];
-  for (const sweepId of await sweepsInLine(db)) {
-    const [run] = await db.query<{ seq: number; owner: string; priority_offset: number }>(
-      "SELECT seq, owner, priority_offset FROM attempts WHERE stage = 'waiting' AND sweep_id = ? ORDER BY seq LIMIT 1",
-      [sweepId],
-    );
-    if (run?.owner === owner && run.priority_offset === priorityOffset(request)) firsts.push(run.seq);
-  }
-  return firsts.length ? Math.min(...firsts) : undefined;
+  const own = (await firstWaitingRuns(db)).filter((run) =>
+    run.owner === owner && priorityOffset(run.request) === priorityOffset(request)
+  );
+  return own.length ? Math.min(...own.map(({ seq }) => seq)) : undefined;
 }
 
 /**
@@ -140,13 +160,14 @@ export function beingStarted(db: Queries, policyPath: string): Promise<Attempt |
 
 /** A text that changes when the line does, or when something ends that it may wait for. Null if nothing of the checkout waits. */
 export async function lineStamp(db: Queries, policyPath: string): Promise<string | null> {
-  const [first] = await db.query<{ seq: number; newest: number; ending: number | null }>(
-    `SELECT seq, (SELECT MAX(seq) FROM attempts) AS newest,
-       (SELECT MAX(seq) FROM events WHERE seq > (SELECT MAX(seq) FROM events) - ? AND kind LIKE 'job.outputs%') AS ending
-     FROM attempts WHERE stage = 'waiting' AND policy_path = ? ORDER BY sweep_id, seq LIMIT 1`,
-    [RECENT_EVENTS, policyPath],
+  const [{ waits, newest, change }] = await db.query<{ waits: number | null; newest: number; change: number | null }>(
+    `SELECT (SELECT 1 FROM attempts WHERE stage = 'waiting' AND is_parked IN (0, 1) AND policy_path = ? LIMIT 1) AS waits,
+       (SELECT MAX(seq) FROM attempts) AS newest,
+       (SELECT MAX(seq) FROM (SELECT seq, kind FROM events ORDER BY seq DESC LIMIT ?) recent
+        WHERE kind LIKE 'job.outputs%' OR kind IN ('job.queued', 'job.withdrawn')) AS change`,
+    [policyPath, RECENT_EVENTS],
   );
-  return first ? `${first.seq} ${first.newest} ${first.ending}` : null;
+  return waits ? `${newest} ${change}` : null;
 }
 
 /** Tells other checkouts that this one's queue is being advanced, so that they respect its places in line. */

@@ -1,6 +1,6 @@
 import { LOCAL_USER } from "../../identity/caller.ts";
 import type { WorkScope } from "../../policy/source.ts";
-import type { Queries, Value } from "../../store/db.ts";
+import { placeholders, type Queries, type Value } from "../../store/db.ts";
 import type { Attempt, Phase } from "../attempt.ts";
 import { demandKeyOf, isRepeat, type JobRequest } from "../request.ts";
 
@@ -133,6 +133,14 @@ export function requestColumns(attempt: Pick<Attempt, "sweepId" | "owner" | "req
 
 export async function selectAttempts(db: Queries, condition: string, params: Value[]): Promise<Attempt[]> {
   return (await db.query<Row>(`SELECT * FROM attempts WHERE ${condition}`, params)).map(fromRow);
+}
+
+/** The attempts whose `seq` a query gives. It may give nulls too. */
+export async function attemptsAmong(db: Queries, seqs: string, params: Value[]): Promise<Attempt[]> {
+  // In one statement, PostgreSQL may read the whole table to match these few rows.
+  const chosen = await db.query<{ seq: number | null }>(seqs, params);
+  const found = chosen.flatMap(({ seq }) => seq ?? []);
+  return found.length ? await selectAttempts(db, `seq IN (${placeholders(found)})`, found) : [];
 }
 
 export async function firstAttempt(db: Queries, condition: string, params: Value[]): Promise<Attempt | undefined> {

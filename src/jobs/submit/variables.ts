@@ -2,7 +2,7 @@ import { invalidArgument } from "../../errors/error.ts";
 import { nameIn, providerKeyMarks } from "../../policy/variables.ts";
 import type { Queries } from "../../store/db.ts";
 import type { JobRequest } from "../request.ts";
-import { kindsOfWaitingJobs, runsAt, sweepsInLine } from "../store.ts";
+import { firstWaitingRuns, kindsOfWaitingJobs } from "../store.ts";
 
 /**
  * Refuses to queue a request beside jobs that were submitted with other values of the forwarded variables. Values are
@@ -15,10 +15,8 @@ export async function checkVariablesAgree(
   exceptSweep?: string,
 ): Promise<void> {
   if (marks.length === 0) return;
-  const line = await kindsOfWaitingJobs(db, policyPath);
-  for (const sweepId of await sweepsInLine(db)) {
-    if (sweepId !== exceptSweep) line.push(...await runsAt(db, sweepId, ["waiting"], 1));
-  }
+  const runs = (await firstWaitingRuns(db)).filter(({ sweepId }) => sweepId !== exceptSweep);
+  const line = [...await kindsOfWaitingJobs(db, policyPath), ...runs];
   for (const other of line.filter((attempt) => attempt.policyPath === policyPath)) {
     const theirs = other.request.variableMarks ?? [];
     const lacked = theirs.filter((mark) => !marks.includes(mark));
