@@ -70,15 +70,17 @@ export async function reconcile(broker: Broker, lacking: Map<string, string[]>, 
   if (!broker.policy.path) return false;
   const ref = await broker.policy.ref();
   // Jobs from another checkout of the project count toward its max_gpus, and that checkout may have no keeper.
-  const ofProject = await atStages(db, ref, ["placed", "fetching"]);
+  const [ofProject, rentals, stamp] = await Promise.all([
+    atStages(db, ref, ["placed", "fetching"]),
+    rentalsToKeep(broker, ref.policyPath),
+    lineStamp(db, ref.policyPath),
+  ]);
   const active = ofProject.filter(({ policyPath }) => policyPath === ref.policyPath);
   keepFollowing(broker, ofProject);
   keepFetching(broker, active);
   keepCheckingShares(broker, active);
   keepLeavingSilentHosts(broker, active);
 
-  const rentals = await rentalsToKeep(broker, ref.policyPath);
-  const stamp = await lineStamp(db, ref.policyPath);
   const isQueued = stamp !== null;
   if (isQueued) {
     tasks.offer("tend queue", { everyMs: TEND_EVERY_MS }, () => noteQueueTended(db, ref.policyPath));

@@ -1,12 +1,9 @@
 import { type Attempt, OWNER_LIMIT } from "../attempt.ts";
 import { demandKeyOf } from "../request.ts";
 
-/** So many are tried all the same, so that a short line shows current reasons. */
-const TRIES = 5;
-
 /** The demands for which one pass has found no free GPU. With many users in line, most of them ask the same. */
 export class FullDemands {
-  readonly #tries = new Map<string, number>();
+  readonly #keys = new Set<string>();
 
   #keyOf({ request }: Attempt, wants: string[]): string {
     return `${demandKeyOf(request)} ${wants.toSorted().join()}`;
@@ -14,14 +11,12 @@ export class FullDemands {
 
   /** The attempt has been tried, and waits for `wants`. */
   add(attempt: Attempt, wants: string[]): void {
-    if (wants.length === 0 || wants.includes(OWNER_LIMIT)) return;
-    const key = this.#keyOf(attempt, wants);
-    this.#tries.set(key, (this.#tries.get(key) ?? 0) + 1);
+    if (wants.length > 0 && !wants.includes(OWNER_LIMIT)) this.#keys.add(this.#keyOf(attempt, wants));
   }
 
-  /** Whether others have just failed to get the very GPUs that this attempt is waiting for already. */
+  /** Whether another has just failed to get the very GPUs that this attempt is waiting for already. */
   covers(attempt: Attempt): boolean {
-    if (this.#tries.size === 0 || attempt.phase.stage !== "waiting" || attempt.request.rent) return false;
-    return (this.#tries.get(this.#keyOf(attempt, attempt.phase.wants)) ?? 0) >= TRIES;
+    if (this.#keys.size === 0 || attempt.phase.stage !== "waiting" || attempt.request.rent) return false;
+    return this.#keys.has(this.#keyOf(attempt, attempt.phase.wants));
   }
 }

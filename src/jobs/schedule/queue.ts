@@ -27,6 +27,8 @@ import type { DispatchOptions } from "./offers.ts";
 const START_PATIENCE_MS = 1500;
 const SURVEY_LIFE_MS = 2000;
 const TRIES_IN_A_FULL_LANE = 5;
+/** With no more sweeps and lanes than this, each is tried, so that all show current reasons. */
+const SHORT_LINE = 8;
 
 export interface QueuePass {
   /** The variables for want of which jobs were passed over. */
@@ -154,6 +156,7 @@ export async function advanceQueue(context: JobContext, policyPath: string): Pro
     if (result === "goOn") use = await recentUse(db);
     sortLine(line, use);
   };
+  const isLong = line.length > SHORT_LINE;
   const fullDemands = new FullDemands();
   const lacking = new Set<string>();
   const undecidedSweeps: string[] = [];
@@ -163,7 +166,7 @@ export async function advanceQueue(context: JobContext, policyPath: string): Pro
   while (line.length) {
     const turn = line.shift()!;
     const { attempt } = turn;
-    if (fullDemands.covers(attempt)) continue;
+    if (isLong && fullDemands.covers(attempt)) continue;
     const policy = await orError(context.policy.forNewWork());
     if (policy instanceof BrokerError) {
       await advance(db, attempt, { kind: "wait", waitingFor: waitingText(policy) });
