@@ -100,7 +100,8 @@ export function isThisMachine(destination: string): boolean {
 /** Whether two nodes' ids name one machine, as `gpu01` and `me@gpu01.lab.org` do. Two aliases for it do not. */
 export function isSameHost(one: string, other: string): boolean {
   const [a, b] = [one, other].map((id) => isThisMachine(hostPart(id)) ? "localhost" : hostPart(id));
-  return a === b || firstLabel(a) === b || a === firstLabel(b);
+  // A cluster's or a rental's id has a colon, and is no host name.
+  return a === b || (!a.includes(":") && (firstLabel(a) === b || a === firstLabel(b)));
 }
 
 export function loginTo(destination: string, access: Access): SshLogin | null {

@@ -252,6 +252,45 @@ test("a job's files come to the checkout whole, and the user's own changes stay"
   });
 });
 
+test("a server's own certificate is trusted through DENO_CERT, and not without it", [], async () => {
+  await using world = await World.local();
+  const file = (name: string) => join(world.dir, name);
+  const make = (name: string, ...more: string[]) =>
+    run([
+      "openssl",
+      "req",
+      "-x509",
+      "-newkey",
+      "ec",
+      "-pkeyopt",
+      "ec_paramgen_curve:P-256",
+      "-nodes",
+      "-subj",
+      `/CN=${name}`,
+      "-keyout",
+      file(`${name}.key`),
+      "-out",
+      file(`${name}.pem`),
+      ...more,
+    ]);
+  await make("lab");
+  await make(
+    "server",
+    "-CA",
+    file("lab.pem"),
+    "-CAkey",
+    file("lab.key"),
+    "-addext",
+    "subjectAltName=IP:127.0.0.1",
+    "-addext",
+    "basicConstraints=CA:FALSE",
+  );
+  const server = await HttpServer.start(world, ["--tls-cert", file("server.pem"), "--tls-key", file("server.key")]);
+  const user = await Laptop.of(world, "alice", server.url);
+  assert.match((await user.refused("SERVER_UNREACHABLE", ["jobs"])).hint, /DENO_CERT/);
+  assert.deepEqual((await user.json(["jobs"], { env: { DENO_CERT: file("lab.pem") } })).jobs, []);
+});
+
 test("`init --server` sets a checkout and its agent up, with no token in any file", [], async () => {
   const { world, user } = await labOfOne();
   await using _ = world;
