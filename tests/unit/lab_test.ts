@@ -1,6 +1,6 @@
 import assert from "node:assert/strict";
 import { isAbsolute, join, normalize } from "node:path";
-import fc from "fast-check";
+import * as fc from "fast-check";
 import { jsonLine, LineReader } from "../../src/base/lines.ts";
 import { joinBytes } from "../../src/base/text.ts";
 import { csvLines } from "../../src/cli/render/csv.ts";
