@@ -4,7 +4,7 @@ import { VERSION } from "../src/base/self.ts";
 import { plural } from "../src/base/text.ts";
 import type { Agent } from "../tests/rig/agent.ts";
 import { HttpServer } from "../tests/rig/http_server.ts";
-import { Laptop } from "../tests/rig/laptop.ts";
+import { Laptop, Tap } from "../tests/rig/laptop.ts";
 import { PROGRAMS } from "../tests/rig/needs.ts";
 import { Postgres } from "../tests/rig/postgres.ts";
 import { finished, isAlive, peakMemoryMb, put, range, read, run } from "../tests/rig/util.ts";
@@ -14,6 +14,7 @@ import { alternate, type Figure, now, pause, timed } from "./measure.ts";
 
 const FILES = 200;
 const GB = 1e9;
+const GIGABIT_BYTES_PER_MS = 125_000;
 
 /** From an edit of one file to the script's first instruction, and to its result with a small file in the checkout. */
 async function editAndLaunch(project: "shared" | "hidden"): Promise<Figure[]> {
@@ -71,6 +72,17 @@ async function peakOf(child: Deno.ChildProcess): Promise<number> {
   return peak;
 }
 
+/** The address of a proxy that passes a gigabit a second to the client. */
+function gigabitTo(world: World, server: string): string {
+  const tap = new Tap(world, Number(new URL(server).port));
+  let due = 0;
+  tap.onPiece = (_direction, piece) => {
+    due = Math.max(due, now() - 20) + piece.length / GIGABIT_BYTES_PER_MS;
+    return due - now() > 4 && pause(due - now());
+  };
+  return `http://127.0.0.1:${tap.port}`;
+}
+
 export async function remoteFetch(): Promise<Figure[]> {
   await using world = await World.local({ accept_uploads: true });
   const server = await HttpServer.start(world);
@@ -87,36 +99,32 @@ export async function remoteFetch(): Promise<Figure[]> {
   };
   const headers = put(join(world.dir, "headers"), `Authorization: Bearer ${user.token}\nGpubroker-Version: ${VERSION}`);
   const asked = JSON.stringify({ input: { job_id: large.job_id } });
-  const curl = [
-    PROGRAMS.curl,
-    "-sS",
-    "-H",
-    `@${headers}`,
-    "-d",
-    asked,
-    "-o",
-    copy,
-    `${user.server}/api/read_job_files`,
-  ];
   const timeOf = (work: () => Promise<unknown>, made: string) => async (): Promise<number> => {
     await afresh();
     const ms = await timed(work);
     assert.ok(Deno.statSync(made).size >= GB);
     return ms / 1000;
   };
-  const [ours, baseline] = await alternate(7, [
-    timeOf(() => user.json(["fetch", large.job_id]), join(large.output_dir, "ckpt.pt")),
-    timeOf(() => run(curl), copy),
-  ], 1);
+  const figures: Figure[] = [];
+  for (const [link, url] of [["loopback", user.server], ["1 Gbit/s", gigabitTo(world, user.server)]]) {
+    const curl = [PROGRAMS.curl, "-sS", "-H", `@${headers}`, "-d", asked, "-o", copy, `${url}/api/read_job_files`];
+    const env = { GPU_BROKER_SERVER: url };
+    const [ours, baseline] = await alternate(5, [
+      timeOf(() => user.json(["fetch", large.job_id], { env }), join(large.output_dir, "ckpt.pt")),
+      timeOf(() => run(curl), copy),
+    ], 1);
+    const what = `1 GB from a server to a checkout over ${link}, checked by hash, against curl`;
+    figures.push({ what, ours, baseline, unit: "s", atMost: 1.3 });
+  }
   const peaks: number[] = [];
   for (const { job_id } of [large, small]) {
     await afresh();
     peaks.push(await peakOf(world.spawn(["fetch", job_id], user.options())));
   }
   return [
-    { what: "1 GB from a server to a checkout, checked by hash, against curl", ours, baseline, unit: "s", atMost: 1.3 },
+    ...figures,
     { what: "the client's peak memory for 1 GB, against 250 MB", ours: peaks[0], baseline: peaks[1], unit: "MB" },
-    { what: "the server's peak memory after sending 20 GB", ours: peakMemoryMb(server.child.pid), unit: "MB" },
+    { what: "the server's peak memory after all those downloads", ours: peakMemoryMb(server.child.pid), unit: "MB" },
   ];
 }
 
@@ -130,7 +138,7 @@ interface Lab {
 }
 
 /** The users queue their jobs while the host is drained. */
-export function fillWithUsers({ users, store, kind }: Lab): Promise<Figure> {
+function fillWithUsers({ users, store, kind }: Lab): Promise<Figure> {
   const what = `GPU time filled by 2 s jobs on 8 GPUs, with 10,000 queued as ${kind} by ${
     plural(users, "user")
   }, on ${store}`;

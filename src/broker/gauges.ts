@@ -21,6 +21,8 @@ export interface Gauges {
   /** Null without a budget. */
   usd: Record<"spent" | "committed" | "remaining", number> | null;
   usdPerHour: number;
+  /** False while the policy has changes that await approval, so that nothing new starts. */
+  isApproved: boolean;
 }
 
 /** A host that takes longer counts as down. */
@@ -66,6 +68,7 @@ export async function readGauges(broker: Broker): Promise<Gauges | null> {
     },
     oldestQueuedSec: oldest ? Math.round((Date.now() - oldest.createdAt) / 1000) : 0,
     usd: budget ? { spent: budget.spent_usd, committed: budget.committed_usd, remaining: budget.remaining_usd } : null,
+    isApproved: !(await orError(broker.policy.forNewWork()) instanceof BrokerError),
     usdPerHour: sum((await liveRentals(db, ref)).map((rental) => rentalView(rental).cost_per_hour)),
   };
 }

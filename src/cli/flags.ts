@@ -13,7 +13,7 @@ export function parseNumber(text: string): number {
 export function parseSeconds(text: string): number {
   const [, number, unit] = /^([\d.]+)([smhd])$/.exec(text.trim()) ?? [];
   if (!unit && !Number.isFinite(Number(text))) {
-    throw new InvalidArgumentError("Write it as seconds, or as 90s, 20m or 2h.");
+    throw new InvalidArgumentError("Write it as seconds, or as 90s, 20m, 2h or 30d.");
   }
   if (!unit) return parseNumber(text);
   return round(parseNumber(number) * { s: 1, m: 60, h: 3600, d: 86_400 }[unit]!, 3);

@@ -24,6 +24,8 @@ export interface Funds {
   spent: number;
   /** Set aside and not spent yet: for live rentals, and for charges that have not settled. */
   committed: number;
+  /** Whose quota it is. The project's budget has none. */
+  owner?: string;
 }
 
 export interface WorstCase {
@@ -85,7 +87,14 @@ export async function fundsOf(db: Queries, project: string, limit: number): Prom
 /** What the owner's rentals have taken of their `max_usd`. Without one, the limit is infinite. */
 export async function ownFundsOf(db: Queries, { project, settings }: Policy, owner: string): Promise<Funds> {
   const rentals = (await rentalsChargedTo(db, project)).filter((rental) => rental.owner === owner);
-  return fundsFor(rentals, quotaOf(settings, owner, "max_usd") ?? Infinity);
+  return { ...fundsFor(rentals, quotaOf(settings, owner, "max_usd") ?? Infinity), owner };
+}
+
+/** What a rental that exists can still draw on: the project's budget or its owner's quota, whichever has less left. */
+export async function fundsForMore(db: Queries, policy: Policy | null, rental: Rental, limit: number): Promise<Funds> {
+  const funds = await fundsOf(db, rental.project, limit);
+  const own = policy?.project === rental.project ? await ownFundsOf(db, policy, rental.owner) : funds;
+  return remainingOf(own) < remainingOf(funds) ? own : funds;
 }
 
 function fundsFor(rentals: Rental[], limit: number): Funds {
@@ -107,21 +116,16 @@ export async function budgetOf(db: Queries, project: string, maxTotalUsd: number
 }
 
 /** The refusal, if `amount` more cannot be set aside. */
-export function whyUnaffordable({ limit, spent, committed }: Funds, amount: number): BrokerError | null {
+export function whyUnaffordable({ limit, spent, committed, owner }: Funds, amount: number): BrokerError | null {
   if (spent + committed + amount <= limit + 1e-9) return null;
-  const message = `This could cost ${usd(amount)}. Of max_total_usd = ${limit}, ${usd(spent)} is spent and ` +
+  const whole = owner === undefined ? `max_total_usd = ${limit}` : `the max_usd = ${limit} of ${owner}`;
+  const message = `This could cost ${usd(amount)}. Of ${whole}, ${usd(spent)} is spent and ` +
     `${usd(committed)} is set aside for other rentals.`;
-  return new BrokerError("BUDGET_EXCEEDED", message, {
-    hint: "Rent for fewer hours, pick a cheaper offer or destroy a rental. Only a human can raise max_total_usd.",
-  });
-}
-
-/** The refusal, if `amount` more does not fit the owner's own funds. */
-export function whyPastDollarQuota(funds: Funds, owner: string, amount: number): BrokerError | null {
-  if (!whyUnaffordable(funds, amount)) return null;
-  const { limit, spent, committed } = funds;
-  const message = `This could cost ${usd(amount)}. Of the max_usd = ${limit} of ${owner}, ${usd(spent)} is spent and ` +
-    `${usd(committed)} is set aside for other rentals.`;
+  if (owner === undefined) {
+    return new BrokerError("BUDGET_EXCEEDED", message, {
+      hint: "Rent for fewer hours, pick a cheaper offer or destroy a rental. Only a human can raise max_total_usd.",
+    });
+  }
   const raising = howToRaise(owner, "max_usd", Math.ceil(spent + committed + amount));
   return new BrokerError("QUOTA_EXCEEDED", message, { hint: `Rent for less, or destroy a rental. ${raising}` });
 }

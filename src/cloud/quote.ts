@@ -8,7 +8,7 @@ import type { CloudSettings } from "../policy/schema.ts";
 import { tomlLine } from "../policy/toml.ts";
 import type { Queries } from "../store/db.ts";
 import { otherStoresNote } from "../store/open.ts";
-import { fundsOf, ownFundsOf, whyPastDollarQuota, whyUnaffordable, type WorstCase, worstCase } from "./budget.ts";
+import { fundsOf, ownFundsOf, whyUnaffordable, type WorstCase, worstCase } from "./budget.ts";
 import type { CloudContext } from "./context.ts";
 import { queryFor, whyUnusable } from "./offers.ts";
 import type { RentalOffer } from "./provider.ts";
@@ -72,7 +72,7 @@ export function whyTooMany({ max_instances }: CloudSettings, rentals: Rental[]):
 /** Throws unless the owner's quota, the budget and `max_instances` have room for one more rental. */
 export async function checkRoom(tx: Queries, policy: Policy, owner: string, { cloud, worst }: Quote): Promise<void> {
   const { project } = policy;
-  const refusal = whyPastDollarQuota(await ownFundsOf(tx, policy, owner), owner, worst.total) ??
+  const refusal = whyUnaffordable(await ownFundsOf(tx, policy, owner), worst.total) ??
     whyUnaffordable(await fundsOf(tx, project, cloud.max_total_usd), worst.total) ??
     whyTooMany(cloud, await rentalsChargedTo(tx, project));
   if (refusal) throw refusal;

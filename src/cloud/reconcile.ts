@@ -1,7 +1,7 @@
 import { toBrokerError } from "../errors/error.ts";
 import { nodeOfRental } from "./access.ts";
 import { isSameAccount } from "./account.ts";
-import { fundsOf } from "./budget.ts";
+import { fundsForMore } from "./budget.ts";
 import type { CloudContext } from "./context.ts";
 import { fetchUnownedFiles } from "./files.ts";
 import { type Instance, keyPrintOf, type Provider } from "./provider.ts";
@@ -41,11 +41,13 @@ async function perform(context: CloudContext, effect: Effect, { rental, report, 
   // Only a listed instance is repriced or prepared, and only a named one is stopped or destroyed.
   const instance = report.instance as Instance;
   switch (effect) {
-    case "reprice":
+    case "reprice": {
+      const policy = await context.policy.approved();
       return await changeRental(db, rental, async (current, tx) => {
-        const funds = await fundsOf(tx, current.project, current.maxTotalUsd);
+        const funds = await fundsForMore(tx, policy, current, current.maxTotalUsd);
         return repriced(current, instance.price!, funds, Date.now());
       });
+    }
     case "prepare":
       offerToAttachKey(context, rental);
       return tasks.offer(`prepare ${rental.label}`, { everyMs: 0 }, () => prepare(context, rental, instance));

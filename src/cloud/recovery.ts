@@ -1,4 +1,4 @@
-import { fundsOf } from "./budget.ts";
+import { fundsForMore } from "./budget.ts";
 import type { CloudContext } from "./context.ts";
 import type { Rental } from "./rental.ts";
 import { changeRental } from "./store.ts";
@@ -16,7 +16,8 @@ export async function requestRecovery(
   const rental = await changeRental(
     context.db,
     known,
-    async (current, tx) => recoveryRequested(current, await fundsOf(tx, current.project, limit), options, Date.now()),
+    async (current, tx) =>
+      recoveryRequested(current, await fundsForMore(tx, policy, current, limit), options, Date.now()),
   );
   // The keeper would do this too, but here the caller learns of a refusal.
   return rental.state === "recovering" && !rental.isStartAccepted ? await startInstance(context, rental) : rental;

@@ -15,6 +15,7 @@ const PROJECT_GAUGES: [name: string, help: string, valuesOf: (gauges: Gauges) =>
   ["gpubroker_queue_oldest_seconds", "How long the oldest waiting job has waited", ({ oldestQueuedSec }) => oldestQueuedSec],
   ["gpubroker_budget_usd", "The project's budget for rentals", ({ usd }) => usd],
   ["gpubroker_rentals_usd_per_hour", "What the project's rentals cost now", ({ usdPerHour }) => usdPerHour],
+  ["gpubroker_policy_approved", "0 while a change to the policy awaits approval, and nothing new starts", ({ isApproved }) => Number(isApproved)],
 ];
 
 /** Without a reading the gauges are left out, because a zero would pass for a fact. */

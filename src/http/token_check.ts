@@ -20,7 +20,7 @@ function whyInvalid(token: StoredToken | undefined): BrokerError | null {
   }
   return new BrokerError("UNAUTHENTICATED", "The bearer token is missing, unknown or revoked.", {
     hint:
-      "Send `Authorization: Bearer TOKEN`, or set GPU_BROKER_TOKEN. A human makes one with `gpubroker token create NAME`.",
+      "Send `Authorization: Bearer TOKEN`, or set GPU_BROKER_TOKEN. The broker's administrator makes one with `gpubroker token create NAME --user USER`.",
   });
 }
 

@@ -20,7 +20,7 @@ export function checkMayUse(caller: Caller, { id, owner }: { id: string; owner: 
   if (mayUse(caller, owner, use)) return;
   const what = use === "read" ? "read its log, files and code" : "change it";
   throw new BrokerError("POLICY_DENIED", `${id} belongs to another caller, ${owner}. Only its owner can ${what}.`, {
-    hint: "Use a token of its owner, or the command line on the broker's machine.",
+    hint: "Ask its owner, or use the command line on the broker's machine.",
   });
 }
 

@@ -1,5 +1,7 @@
+import { dirname, join } from "node:path";
 import { newId } from "../base/ids.ts";
-import type { Place } from "../policy/place.ts";
+import { statOf } from "../base/paths.ts";
+import { isInside, type Place } from "../policy/place.ts";
 import type { ProjectRef } from "../policy/source.ts";
 import type { Attempt } from "./attempt.ts";
 import { restarted } from "./cadence.ts";
@@ -50,4 +52,19 @@ export function nextAttempt(ref: ProjectRef, last: Attempt, changes: Partial<Job
     earlierCostUsd: costUsd(last) || undefined,
   };
   return newAttempt(ref, { ...last, number, request, cadence: restarted(last.cadence) });
+}
+
+/**
+ * The next attempt, for a retry that a caller asks for. A store that was put back from a backup may have forgotten an
+ * attempt with that number, whose log then stays as it is.
+ */
+export function retriedAttempt(ref: ProjectRef, last: Attempt, changes: Partial<JobRequest>): NewAttempt {
+  const next = nextAttempt(ref, last, changes);
+  const isTaken = (log: Place): boolean =>
+    isInside(log) && log.includes(last.jobId) && statOf(join(dirname(ref.policyPath), log)) !== null;
+  let { log } = next.request;
+  if (!isTaken(log)) return next;
+  const warning = `An attempt that the store has forgotten wrote ${log}. The job's files may be that attempt's.`;
+  while (isTaken(log)) log = log.replace(/\.attempt\d+\.log$/, ".again$&");
+  return { ...next, request: { ...next.request, log, warnings: [warning, ...next.request.warnings ?? []] } };
 }

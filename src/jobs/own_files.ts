@@ -1,4 +1,7 @@
+import { dirname, join } from "node:path";
+import { statOf } from "../base/paths.ts";
 import type { OwnFiles, OwnPaths } from "../nodes/runners/run.ts";
+import { isInside } from "../policy/place.ts";
 import { type Db, insert, type Queries } from "../store/db.ts";
 import type { Attempt } from "./attempt.ts";
 
@@ -9,6 +12,13 @@ export async function loadOwnFiles(db: Queries, jobId: string): Promise<OwnFiles
   const [row] = await db.query<{ paths: string; deleted: string }>(sql, [jobId]);
   const parse = (text = "{}"): OwnPaths => JSON.parse(text);
   return { own: parse(row?.paths), deleted: parse(row?.deleted) };
+}
+
+/** Whether the job's files were home, and its output folder has been deleted since. */
+export async function wereRemovedAtHome(db: Queries, { phase, jobId, policyPath, request }: Attempt): Promise<boolean> {
+  if (phase.stage !== "over" || phase.outputs !== "home" || !isInside(request.outputDir)) return false;
+  if (statOf(join(dirname(policyPath), request.outputDir))) return false;
+  return Object.keys((await loadOwnFiles(db, jobId)).own).length > 0;
 }
 
 /** Until the list is final it only grows, because a deleted checkpoint may still be the newest one at home. */

@@ -83,8 +83,8 @@ export interface JobRequest {
   queuesAfterBuild?: boolean;
   role: Role;
   snapshotId: string;
-  /** The code was sent from another machine, and is not that of the project's folder. */
-  isUploaded?: boolean;
+  /** The checkout on another machine that the code was sent from. Without it, the code is that of the project's folder. */
+  uploadedFrom?: string;
   codeHash: string;
   preparedAt: number;
   log: Place;

@@ -11,7 +11,9 @@ export interface PolicyBytes {
 }
 
 export function noPolicy(where: string): BrokerError {
-  const hint = "Run `gpubroker init` in the project, or name the file with --config.";
+  const hint = Deno.env.get("GPU_BROKER_TOKEN")
+    ? "To work through a lab's broker, run `gpubroker init --server URL` here. For a policy of its own, run `gpubroker init`."
+    : "Run `gpubroker init` in the project, or name the file with --config.";
   return new BrokerError("POLICY_INVALID", `There is no policy ${where}.`, { hint });
 }
 

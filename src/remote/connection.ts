@@ -29,6 +29,12 @@ function tokenFromEnvironment(): string {
   });
 }
 
+function noToken(): BrokerError {
+  return new BrokerError("UNAUTHENTICATED", "GPU_BROKER_TOKEN is not set, and the server needs a token.", {
+    hint: "Set it to the one that the server's administrator has made for you.",
+  });
+}
+
 /** The innermost cause says most, as with "Connection refused". */
 function reasonOf(error: unknown): string {
   const cause = error instanceof Error && error.cause ? error.cause : error;
@@ -69,7 +75,7 @@ export class Connection {
   unreachable(why: string): BrokerError {
     const hint = /certificate|UnknownIssuer/i.test(why)
       ? "If the lab signs its own certificates, set DENO_CERT to the file with its authority's."
-      : "Check the address in GPU_BROKER_SERVER, and your network or VPN. Jobs on the server go on.";
+      : "Check that address, and your network or VPN. Jobs on the server go on.";
     return new BrokerError("SERVER_UNREACHABLE", `${this.server} did not answer: ${why}.`, {
       hint,
       retryAfterSeconds: 5,
@@ -177,7 +183,7 @@ export class Connection {
     // Reading to the end lets the connection serve the next request.
     await reader.line();
     if ("result" in last) return last.result;
-    const refusal = BrokerError.from(last.error);
+    const refusal = response.status === 401 && !token ? noToken() : BrokerError.from(last.error);
     throw response.status === 429 ? new TryAgain(refusal) : refusal;
   }
 }

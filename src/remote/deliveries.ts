@@ -29,7 +29,7 @@ export class Deliveries {
 
   constructor(private readonly connection: Connection, private readonly root: string) {}
 
-  /** One that has failed is tried again by the next caller, after this one has been told. */
+  /** One that has failed or found nothing is tried again by the next caller, after this one has been told. */
   async #outcomeOf(
     key: string,
     deadline: number,
@@ -43,7 +43,7 @@ export class Deliveries {
       this.#deliveries.set(key, delivery);
     }
     const outcome = await within(delivery.outcome, deadline);
-    if (outcome instanceof BrokerError) this.#deliveries.delete(key);
+    if (outcome instanceof BrokerError || (outcome !== TIMED_OUT && outcome.lost)) this.#deliveries.delete(key);
     return [outcome === TIMED_OUT ? null : outcome, delivery];
   }
 
@@ -102,8 +102,9 @@ export class Deliveries {
       const all: Brought = { conflicts: [], warnings: [] };
       const progress = delivery.progress = { done: 0, total: runs.length };
       await forEachLimited(runs, JOBS_AT_ONCE, async ({ job_id: jobId, attempt }) => {
-        const { conflicts, warnings } = await this.#download({ jobId, attempt });
+        const { conflicts, warnings, lost } = await this.#download({ jobId, attempt });
         all.warnings.push(
+          ...lost ? [lost.message] : [],
           ...warnings,
           ...conflicts.map(({ path, kept_as }) => `${path} was kept. The run's version is ${kept_as}.`),
         );
@@ -125,8 +126,9 @@ export function addWarnings(result: { warnings?: string[] }, warnings: string[])
   if (warnings.length) result.warnings = [...result.warnings ?? [], ...warnings];
 }
 
-export function markBrought(job: Job, { conflicts, warnings }: Brought): void {
+export function markBrought(job: Job, { conflicts, warnings, lost }: Brought): void {
   addWarnings(job, warnings);
+  if (lost) Object.assign(job, { outputs: "lost", outputs_error: lost });
   if (conflicts.length === 0) return;
   job.conflicts = [...job.conflicts ?? [], ...conflicts].slice(0, 10);
   if (job.outputs === "home") job.outputs = "conflict";

@@ -1,9 +1,10 @@
 import { basename, dirname, join } from "node:path";
 import { sleep } from "../base/async.ts";
+import { isFullId } from "../base/ids.ts";
 import { LineReader } from "../base/lines.ts";
 import { entriesOf, removeIfExists, statOf } from "../base/paths.ts";
 import { quote } from "../base/text.ts";
-import { BrokerError } from "../errors/error.ts";
+import { BrokerError, type ErrorBody, errorBody } from "../errors/error.ts";
 import type { FileHead, FileLine } from "../jobs/report/send_files.ts";
 import { leftOutText } from "../jobs/track/collect.ts";
 import type { LeftOut } from "../nodes/channel/replies/files.ts";
@@ -36,6 +37,8 @@ export interface Wish {
 export interface Brought {
   conflicts: Conflict[];
   warnings: string[];
+  /** Why none of the job's files could come. */
+  lost?: ErrorBody;
 }
 
 type Listing = Awaited<ReturnType<typeof readJobFiles.run>>;
@@ -49,6 +52,22 @@ const MAX_FRUITLESS_TRIES = 5;
 function stampAt(path: string): string | null {
   const info = statOf(path, { follow: false });
   return info && `${info.size}:${info.mtime?.getTime()}`;
+}
+
+function notTheJobs(path: string): BrokerError {
+  return new BrokerError("HOST_ERROR", `The server sent ${quote(path)}, which is not in the job's folder.`, {
+    hint: "Nothing was written there. Tell the server's administrator.",
+  });
+}
+
+/** The server says where a job's files go, but it can name only a folder with the job's id, and logs. */
+function checkPlaces({ output_dir, logs }: Listing, jobId: string): void {
+  const isAllowed = (path: string): boolean => isPlainPath(path) && !/(^|\/)\.git\//i.test(path);
+  if (output_dir !== null && !(isAllowed(output_dir) && basename(output_dir) === jobId && isFullId(jobId, "job"))) {
+    throw notTheJobs(output_dir);
+  }
+  const stray = logs.find((path) => !isAllowed(path) || !/\.(log|metrics\.jsonl)$/.test(path));
+  if (stray !== undefined) throw notTheJobs(stray);
 }
 
 /** One request for the files, and the placing of what it brings. */
@@ -67,16 +86,12 @@ class Round {
     private readonly onProgress: Wish["onProgress"],
   ) {}
 
-  /** Where a path from the server goes. It can only be the job's own, and leads through no link. */
+  /** Where a path from the server goes. It can only be the job's own, and leads through no link in the job's folder. */
   #placeOf(path: string): string {
     const { output_dir, logs } = this.listing;
     const isOutput = output_dir !== null && (path === output_dir || path.startsWith(`${output_dir}/`));
     const isPlain = path.split("/").every((name) => !["", ".", ".."].includes(name));
-    if (!isPlain || !(isOutput || (logs.includes(path) && isPlainPath(path)))) {
-      throw new BrokerError("HOST_ERROR", `The server sent ${quote(path)}, which is not in the job's folder.`, {
-        hint: "Nothing was written there. Tell the server's administrator.",
-      });
-    }
+    if (!isPlain || !(isOutput || logs.includes(path))) throw notTheJobs(path);
     return isOutput && path !== output_dir ? throughRealFolders(this.root, output_dir, path, SOURCE) : path;
   }
 
@@ -168,10 +183,10 @@ function removeEmptied(root: string, path: string, seen: Set<string>): void {
 function removeGone(root: string, journal: Journal, { seen }: Round, { output_dir }: Listing): void {
   for (const partial of journal.begun.values()) removeIfExists(join(root, partial));
   const isOutput = (path: string): boolean => path.startsWith(`${output_dir}/`);
-  // What goes after the job's end, or all at once, was cleared away on the server. The copy here may be the only one.
-  if (journal.completed || ![...seen].some(isOutput)) return;
+  // What goes all at once, or after an attempt's end, may have been cleared away on the server. Then ours is the only copy.
+  if (![...seen].some(isOutput)) return;
   for (const [path, { stamp, keptAs = path }] of journal.placed) {
-    if (seen.has(path) || !isOutput(path)) continue;
+    if (seen.has(path) || !isOutput(path) || journal.results.has(path)) continue;
     if (stampAt(join(root, keptAs)) === stamp) removeIfExists(join(root, keptAs));
     journal.add({ removed: path });
     removeEmptied(root, path, seen);
@@ -192,6 +207,12 @@ function broughtOf({ placed }: Journal, warnings: string[]): Brought {
   return { conflicts: [...placed].flatMap(([path, { keptAs }]) => keptAs ? { path, kept_as: keptAs } : []), warnings };
 }
 
+function removedOnServer({ jobId }: Wish): ErrorBody {
+  return errorBody("HOST_ERROR", `The files of ${jobId} were removed on the server before they had come here.`, {
+    hint: `\`gpubroker fetch ${jobId}\` brings them if the host still has them. Otherwise, retry the job.`,
+  });
+}
+
 export async function download(connection: Connection, root: string, wish: Wish): Promise<Brought> {
   using journal = await Journal.open(root, wish.jobId);
   if (journal.completed && journal.completed.attempt === wish.attempt && !wish.again) {
@@ -199,11 +220,14 @@ export async function download(connection: Connection, root: string, wish: Wish)
   }
   for (let fruitless = 0;;) {
     const listing = await connection.send<Listing>(readJobFiles.name, { input: requestOf(root, journal, wish) });
+    checkPlaces(listing, wish.jobId);
     if (journal.completed && journal.completed.attempt !== listing.attempt) journal.add({ completed: null });
     const round = new Round(root, journal, listing, wish.onProgress);
     if (await round.takeAll()) {
       removeGone(root, journal, round, listing);
       const warnings = round.leftOut.length ? [`${leftOutText(round.leftOut)} It stays on the server.`] : [];
+      const hasAny = [...journal.placed.keys()].some((path) => path.startsWith(`${listing.output_dir}/`));
+      if (listing.is_removed && !hasAny) return { ...broughtOf(journal, warnings), lost: removedOnServer(wish) };
       if (listing.is_final) journal.add({ completed: { attempt: listing.attempt, warnings } });
       return broughtOf(journal, warnings);
     }

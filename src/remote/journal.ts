@@ -39,6 +39,8 @@ export class Journal {
   /** By key, where each unfinished file is. */
   readonly begun = new Map<string, string>();
   completed: Completion | null = null;
+  /** The paths that were here when an attempt's files had all come. */
+  readonly results = new Set<string>();
 
   private constructor(private readonly file: Deno.FsFile) {}
 
@@ -57,8 +59,10 @@ export class Journal {
 
   #apply(entry: Entry | null): void {
     if (!entry) return;
-    if ("completed" in entry) this.completed = entry.completed;
-    else if ("begun" in entry) this.begun.set(entry.begun, entry.at);
+    if ("completed" in entry) {
+      this.completed = entry.completed;
+      if (entry.completed) { for (const path of this.placed.keys()) this.results.add(path); }
+    } else if ("begun" in entry) this.begun.set(entry.begun, entry.at);
     else if ("removed" in entry) this.placed.delete(entry.removed);
     else {
       this.placed.set(entry.placed, entry.as);

@@ -22,6 +22,15 @@ export function checkIsCheckout(root: string): void {
   throw invalidArgument(`${root} is not a project, so it is not sent.`, "Launch from the project's own folder.");
 }
 
+/** A retry runs this checkout's code under the job's id. Refuses while the job's own checkout is on this machine. */
+export function retryWarnings(root: string, id: string, { uploadedFrom }: { uploadedFrom?: string }): string[] {
+  if (uploadedFrom !== undefined && realPath(uploadedFrom) === root) return [];
+  if (uploadedFrom !== undefined && statOf(uploadedFrom)) {
+    throw invalidArgument(`${id} ran from ${uploadedFrom}, where its code and files are.`, "Retry it from there.");
+  }
+  return [`It ran the code of ${uploadedFrom ?? "the server's own folder"} before, and now runs that of ${root}.`];
+}
+
 function fromTop({ root }: CodeRules, written: string): string {
   return /^[/~]/.test(written) && isInside(toPlace(written, root)) ? toPlace(written, root) : written;
 }

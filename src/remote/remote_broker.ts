@@ -3,6 +3,7 @@ import { sleep } from "../base/async.ts";
 import { Memo } from "../base/collections.ts";
 import { randomToken } from "../base/ids.ts";
 import { noteResult } from "../broker/notices.ts";
+import { BrokerError } from "../errors/error.ts";
 import type { JobView } from "../jobs/report/view.ts";
 import { entryFiles } from "../jobs/submit/entry.ts";
 import { POLICY_FILE } from "../policy/locate.ts";
@@ -15,7 +16,7 @@ import { Snapshots } from "../workspace/snapshot/take.ts";
 import { checkAcceptsUploads } from "../workspace/snapshot/uploads.ts";
 import { Connection } from "./connection.ts";
 import { addWarnings, Deliveries, markBrought, moveToCheckout } from "./deliveries.ts";
-import { checkIsCheckout, inputForServer, type LaunchInput, likelyEntry } from "./launch_input.ts";
+import { checkIsCheckout, inputForServer, type LaunchInput, likelyEntry, retryWarnings } from "./launch_input.ts";
 import { type Link, remoteFolder, serverAddress } from "./link.ts";
 import { openLocalStore, pruneLocalStore } from "./local_store.ts";
 import { leftOutWarnings, sendCode } from "./send_code.ts";
@@ -46,6 +47,14 @@ const FILES_GRACE_MS = 2000;
 
 function sendsCode({ name }: AnyTool, { action }: Input): boolean {
   return name === "run_python_on_gpu" || name === "run_sweep" || (name === "manage_gpu_job" && action === "retry");
+}
+
+/** Says early, and in the user's terms, what the server would refuse an upload for. */
+export function checkScopeToLaunch({ scope }: Description): void {
+  if (scope !== "read") return;
+  throw new BrokerError("POLICY_DENIED", 'A launch needs the scope "run", and this token has "read".', {
+    hint: "Ask the server's administrator for a token that has it.",
+  });
 }
 
 function jobsIn(result: Result): JobView[] {
@@ -95,9 +104,14 @@ export class RemoteBroker {
       this.#openLocal(),
     ]);
     checkAcceptsUploads({ settings: about });
+    checkScopeToLaunch(about);
+    const warnings = about.origin ? retryWarnings(root, given.job_id!, about.origin) : [];
     const rules = { root, path: join(root, POLICY_FILE), hash: about.policy_hash, settings: about.settings };
     const input = inputForServer(rules, given);
-    const snapshot = await snapshots.take(rules, entryFiles(rules, about.entry ?? await likelyEntry(rules, input)));
+    const snapshot = await snapshots.take(
+      rules,
+      entryFiles(rules, about.origin?.entry ?? await likelyEntry(rules, input)),
+    );
     const sender = {
       connection: this.#connection,
       db,
@@ -108,7 +122,7 @@ export class RemoteBroker {
     };
     const uploadId = await sendCode(sender, snapshot);
     await pruneLocalStore(db);
-    return { input, uploadId, warnings: leftOutWarnings(snapshot.manifest) };
+    return { input, uploadId, warnings: [...warnings, ...leftOutWarnings(snapshot.manifest)] };
   }
 
   /** Brings the files of the caller's own work that the result shows as over. What is not here yet is not done. */
@@ -127,9 +141,10 @@ export class RemoteBroker {
     ]);
     if (!areHere.includes(false)) return;
     if (result.done === undefined) {
-      addWarnings(result, ["Not all its files have come from the server. Wait for it with wait_for_jobs."]);
-    } // A follower gives up on files that only a person can help, as it does on the server itself.
-    else if (result.job?.outputs_error?.retryable !== false) result.done = false;
+      return addWarnings(result, ["Not all its files have come from the server. Wait for it with wait_for_jobs."]);
+    }
+    // A follower gives up on files that only a person can help, as it does on the server itself.
+    if (result.job?.outputs_error?.retryable !== false) result.done = false;
     // A download that fails at once must not make a loop of calls spin.
     if (result.done === false) await sleep(Math.min(FILES_GRACE_MS, deadline - Date.now()));
   }

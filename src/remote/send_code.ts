@@ -94,6 +94,7 @@ function changesSince(base: Base | null, rules: CodeRules, { manifest, commit, d
     repository: repository?.files.every(([, , , size]) => size <= MAX_UPLOAD_BYTES) ? repository : undefined,
     commit,
     dirty,
+    checkout: rules.root,
     folderName: basename(rules.root),
     folders: emptyFolders(rules.root, manifest).slice(0, MAX_NAMED_PATHS),
     leftBehind: leftBehind(rules, manifest).slice(0, MAX_NAMED_PATHS),

@@ -1,7 +1,7 @@
 import { invalidArgument } from "../errors/error.ts";
 import type { Attempt, Over, Waiting } from "../jobs/attempt.ts";
 import type { JobContext } from "../jobs/context.ts";
-import { nextAttempt } from "../jobs/next_attempt.ts";
+import { retriedAttempt } from "../jobs/next_attempt.ts";
 import { dependenciesAreMet, followRetry } from "../jobs/schedule/dependencies.ts";
 import { advanceAll, insertAttempts, latestAttempt, reviseRequest, runsAt, runsOf, runsWith } from "../jobs/store.ts";
 import { checkArguments, type CommonRequest } from "../jobs/submit/request.ts";
@@ -57,7 +57,7 @@ export async function retrySweep(
       await reviseRequest(tx, run, { ...changes, movedFrom: [] });
     }
     await advanceAll(tx, [...heldBack], { kind: "resume" });
-    const repeats = (await runsToRepeat(tx, id, waiting)).map((last) => nextAttempt(refOf(policy), last, prepared));
+    const repeats = (await runsToRepeat(tx, id, waiting)).map((last) => retriedAttempt(refOf(policy), last, prepared));
     for (const { request } of [...heldBack, ...repeats]) checkArguments([...request.args, ...input.resume_args ?? []]);
     await insertAttempts(tx, repeats);
     await followRetry(tx, { ...sample.request, ...prepared }, [id, ...repeats.map(({ jobId }) => jobId)]);

@@ -1,11 +1,13 @@
 import { isFullId } from "../base/ids.ts";
 import { statOf } from "../base/paths.ts";
+import { quote } from "../base/text.ts";
 import { nodeIdOf } from "../cloud/rental.ts";
 import { lookUpRental } from "../cloud/store.ts";
+import { BrokerError } from "../errors/error.ts";
 import { checkMayUse, type Use } from "../identity/ownership.ts";
 import { reservationsNamed } from "../inference/listing.ts";
 import { jobsCalled } from "../jobs/store.ts";
-import { pathOf, toPlace } from "../policy/place.ts";
+import { isUnder, pathOf, toPlace } from "../policy/place.ts";
 import type { ProjectRef, WorkScope } from "../policy/source.ts";
 import { fullIdOf, isSweepId, sweepsCalled } from "../sweeps/store.ts";
 import type { AnyTool, CallContext, SubjectKind } from "./tool.ts";
@@ -37,7 +39,12 @@ async function findWork(context: CallContext, ref: ProjectRef, text: string): Pr
 
 /** An input is a job, or a path that may lie in a job's output folder. */
 async function findInput(context: CallContext, ref: ProjectRef, text: string): Promise<Subject[]> {
-  const { root } = await context.broker.policy.forReading();
+  const { root, settings } = await context.broker.policy.forReading();
+  if (context.caller.isNamedUser && isUnder(settings.write_roots[0], [toPlace(text, root)])) {
+    throw new BrokerError("POLICY_DENIED", `The input ${quote(text)} holds every user's results.`, {
+      hint: "Name the jobs whose files you need.",
+    });
+  }
   if (isFullId(text, "job") || !statOf(pathOf(toPlace(text, root), root))) return await findWork(context, ref, text);
   const jobs = await Promise.all((text.match(JOB_ID) ?? []).map((id) => findWork(context, ref, id)));
   return jobs.flat().map((job) => ({ ...job, isPart: true }));

@@ -49,6 +49,8 @@ export interface StageRequest {
   snapshotId: string;
   jobId?: string;
   inputs?: Place[];
+  /** Those of `inputs` that the job has named by their paths. */
+  pathInputs?: Place[];
   /** Output folders among `inputs` in which a run went on writing after it was given up, each with that run's id. */
   outdated?: { path: Place; id: string }[];
   environment?: { folder: string; python: string } | null;
@@ -133,13 +135,14 @@ export async function stageProject(services: StageServices, node: Node, request:
   const { state, workspace, base } = place;
   const manifest = await services.snapshots.manifest(snapshotId);
   const { write_roots, output_roots, data_roots, cache_roots } = policy.settings;
-  const key = keyOf([snapshotId, base, write_roots, output_roots, data_roots, cache_roots]);
+  const inputs = manifest.upload ? request.pathInputs ?? [] : [];
+  const key = keyOf([snapshotId, base, write_roots, output_roots, data_roots, cache_roots, ...inputs]);
   const onBytes = (done: number, total: number): void => onProgress?.("code", done, total);
   const linked = (): string[] => [...projectRoots(policy), ...manifest.large, ...(workspace ? [] : manifest.others)];
   const [python] = await Promise.all([
     request.environment?.python ?? findPython(node, policy, { isShared: !workspace }),
     jobId
-      ? installLayout(services.db, node.link, { key, policy, manifest, base, isShared: !workspace }, onBytes)
+      ? installLayout(services.db, node.link, { key, policy, manifest, base, isShared: !workspace, inputs }, onBytes)
       : installTree(services.db, node.link, { key, manifest, linked: linked(), base }, onBytes),
   ]);
   const tree = jobId ? join(state, "work", jobId, "root", folderNameOf(policy, manifest)) : join(state, "trees", key);

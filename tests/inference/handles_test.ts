@@ -4,11 +4,12 @@ import { InMemoryTransport } from "@modelcontextprotocol/server";
 import * as fc from "fast-check";
 import { CODES, type ErrorCode } from "../../src/errors/codes.ts";
 import { BrokerError } from "../../src/errors/error.ts";
+import { localCaller } from "../../src/identity/caller.ts";
 import { type Claims, Handles } from "../../src/inference/handles.ts";
 import { createServer } from "../../src/mcp/server.ts";
 import { Agent } from "../rig/agent.ts";
 
-const LOCAL = { name: "local", via: "stdio", scope: "rent" } as const;
+const LOCAL = localCaller("stdio");
 const CLAIMS: Claims = { node: "gpu1", id: "reservation-a", exp: 2_000_000_000, scope: "reserve" };
 const handles = new Handles(() => ["secret"]);
 
@@ -46,7 +47,7 @@ Deno.test("the previous secret is accepted during a rotation, and signs nothing 
 Deno.test("every error code survives a round trip through MCP", async () => {
   let error: BrokerError;
   const [near, far] = InMemoryTransport.createLinkedPair();
-  await createServer({ broker: () => Promise.reject(error), caller: LOCAL }).connect(far);
+  await createServer({ callTool: () => Promise.reject(error) }).connect(far);
   const client = new Client({ name: "test", version: "1" });
   await client.connect(near);
   for (const [code, { retryable }] of Object.entries(CODES)) {

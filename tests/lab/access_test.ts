@@ -44,7 +44,7 @@ function callsOn(job_id: string): Record<"see" | "read" | "change", [string, obj
 }
 
 Deno.test("every parameter that names a job, a sweep, a rental or a reservation has its owner checked", () => {
-  // These two name a node to reserve, and a smoke job of which only the success counts.
+  // These name a node to reserve, and a smoke job of which only the success counts.
   const nameNothingOwned = ["reserve_node.node_id", "run_python_on_gpu.smoke_job_id", "run_sweep.smoke_job_id"];
   const unchecked = [...REMOTE_TOOLS.values()].flatMap(({ name, input, subjects = {} }) =>
     Object.keys(input.shape).filter((key) =>
@@ -96,6 +96,7 @@ test("each token is tried on each other user's and project's work", [], async (t
       symlinks: [],
       commit: null,
       dirty: false,
+      checkout: "/a",
       folderName: "a",
       folders: [],
       leftBehind: [],

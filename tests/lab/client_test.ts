@@ -1,6 +1,7 @@
 import assert from "node:assert/strict";
-import { join } from "node:path";
+import { basename, join } from "node:path";
 import { sha256 } from "../../src/base/hash.ts";
+import { VERSION } from "../../src/base/self.ts";
 import { Agent } from "../rig/agent.ts";
 import { HttpServer } from "../rig/http_server.ts";
 import { Laptop, Tap } from "../rig/laptop.ts";
@@ -106,6 +107,17 @@ test("a checkout runs on a server as it is, and only its changes are sent", [], 
     assert.deepEqual([job.attempt, job.owner, read(job.output.path)], [3, "alice", "mended\n"]);
   });
 
+  await t.step("another checkout cannot retry it, unless its own has gone", async () => {
+    const [old, moved] = [user.path("../old"), user.path("../moved")];
+    user.write("../old/jobs/train.py", "open('data/mine.txt')");
+    const { job_id, error } = await user.json(["run", "jobs/train.py"], { cwd: old, code: 1 });
+    assert.match(error.hint, /server's data_roots/);
+    assert.match((await user.refused("INVALID_ARGUMENT", ["retry", job_id])).message, /ran from .*\/old,/);
+    Deno.renameSync(old, moved);
+    assert.match((await user.json(["retry", job_id], { cwd: moved })).warnings.join(), /code of .*\/old before/);
+    await world.json(["wait", job_id], { code: 1 });
+  });
+
   await t.step("a module, a shell script and a pipeline are found in the checkout", async () => {
     user.write("jobs/pkg/__main__.py", "open('stage1', 'w').write('one')");
     const first = await agent.call("run_python_on_gpu", { module: "jobs.pkg" });
@@ -165,6 +177,7 @@ test("a job's files come to the checkout whole, and the user's own changes stay"
     open(OUT + "/notes.txt", "w").write("the job's")
     open("run é\\n.sh", "w").write("x"); os.chmod("run é\\n.sh", 0o755)
     os.symlink("step-2", "latest")
+    open(OUT.encode() + b"/caf\\xe9", "w").close()
     os.symlink("/etc/passwd", OUT + "/leak")`);
   const job = await agent.launch(script);
   const own = (path: string) => join(job.output_dir, path);
@@ -200,7 +213,7 @@ test("a job's files come to the checkout whole, and the user's own changes stay"
     assert.deepEqual([outputs, conflicts.map(({ path }: Any) => path)], ["conflict", [
       `results/${job.job_id}/notes.txt`,
     ]]);
-    assert.match(warnings.join(), /leak \(a link to outside/);
+    assert.match(warnings.join(), /caf. \(a name that is not UTF-8.*leak \(a link to outside/);
   });
 
   await t.step(
@@ -250,6 +263,105 @@ test("a job's files come to the checkout whole, and the user's own changes stay"
     assert.equal(sha256(Deno.readFileSync(checkpoint)), log_tail.trim());
     assert.ok(tap.bytes.down - before > 59e6, "the damaged file was not asked for again");
   });
+});
+
+test("what users' code writes and reads by the same names stays each one's own", [], async (t) => {
+  const { world, user: alice } = await labOfOne({ data_roots: ["../data"], write_roots: ["results", "tables"] });
+  await using _ = world;
+  const bob = await Laptop.of(world, "bob", alice.server);
+  const writer = `for folder in ["results", "tables"]: open(folder + "/score.json", "w").write(sys.argv[1])`;
+  const jobs: Any[] = [];
+  for (const user of [alice, bob]) jobs.push(await user.json(["run", user.script(writer), user.name]));
+
+  await t.step("a file in the first write root is the job's own, and the other roots are shared", () => {
+    assert.deepEqual(jobs.map(({ output_dir }) => read(join(output_dir, "results/score.json"))), ["alice", "bob"]);
+    assert.deepEqual([exists(world.path("results/score.json")), read(world.path("tables/score.json"))], [false, "bob"]);
+  });
+
+  await t.step("a job finds there only what it has as inputs", async () => {
+    const reader = bob.script(
+      `import glob\nprint([open(path).read() for path in glob.glob("results/**/*.json", recursive=True)])`,
+    );
+    const seen = async (...flags: string[]) => (await bob.json(["run", ...flags, "--", reader])).log_tail.trim();
+    assert.equal(await seen(), "[]");
+    assert.equal(await seen("--inputs", jobs[1].job_id), "['bob']");
+    assert.equal(await seen("--inputs", `results/${jobs[1].job_id}/results`), "['bob']");
+    assert.equal(
+      (await bob.api("run_python_on_gpu", { script_path: reader, inputs: ["results"] })).error.code,
+      "POLICY_DENIED",
+    );
+  });
+
+  await t.step("of the server's neighbours, it has only those that the policy names", async () => {
+    for (const name of ["data", "mylib"]) world.write(`../${name}/file`, name);
+    const { log_tail } = await alice.json([
+      "run",
+      alice.script(`print(os.path.exists("../mylib"), os.path.exists("../project"), open("../data/file").read())`),
+    ]);
+    assert.equal(log_tail.trim(), "False False data");
+  });
+
+  await t.step("a log that two users give the same name is two files", async () => {
+    const launch = (user: Laptop) =>
+      user.json(["run", "--output-file", "logs/train.log", user.script(`print("${user.name}")`)]);
+    const first = await launch(alice);
+    Deno.removeSync(world.path("logs", basename(first.output.path)));
+    const second = await launch(bob);
+    assert.notEqual(basename(second.output.path), basename(first.output.path));
+    await alice.json(["fetch", first.job_id]);
+    assert.deepEqual([read(first.output.path), read(second.output.path)], ["alice\n", "bob\n"]);
+  });
+});
+
+test("results that are cleared away on the server are not deleted here, nor called home", [], async () => {
+  const { world, user } = await labOfOne();
+  await using _ = world;
+  const clear = (jobId: string) => Deno.removeSync(world.path("results", jobId), { recursive: true });
+  const script = user.script(`open("model.pt", "w").write("the only copy")`);
+  const [fetched, unseen] = [await user.json(["run", script]), await user.json(["run", "--detach", "--queue", script])];
+  await world.json(["wait", unseen.job_id]);
+  for (const { job_id } of [fetched, unseen]) clear(job_id);
+  const { jobs: [lost] } = await user.json(["wait", unseen.job_id], { code: 1 });
+  assert.deepEqual([lost.outputs, /removed on the server/.test(lost.outputs_error.message)], ["lost", true]);
+  assert.equal((await user.json(["status", fetched.job_id])).outputs, "home");
+
+  user.script(`open("eval.json", "w").write("1")`);
+  await user.json(["retry", fetched.job_id]);
+  await user.json(["wait", fetched.job_id]);
+  assert.deepEqual(namesIn(fetched.output_dir), ["eval.json", "model.pt"]);
+});
+
+test("a server cannot have a file written anywhere but in the job's folder and its logs", [], async () => {
+  await using world = new World();
+  const job_id = "job-20261231T204210Z-k7mqx3fa9d";
+  const own = `results/${job_id}`;
+  let sent: { output_dir: string; logs: string[]; path: string };
+  const lines = (...values: object[]) => values.map((value) => `${JSON.stringify(value)}\n`).join("");
+  const server = Deno.serve({ hostname: "127.0.0.1", port: 0, onListen() {} }, ({ url }) => {
+    const { path, ...places } = sent;
+    const file = { kind: "file", path, key: "key", size: 2, offset: 0, is_executable: true, changed_at: 0 };
+    const body = url.endsWith("/read_job_files")
+      ? lines({ result: { attempt: 1, total_bytes: 2, ...places }, has_body: true }, file) + "hi" +
+        lines({ hash: sha256("hi") }, { kind: "end" })
+      : lines({ result: { job_id, job_lifecycle: "running", root: "/lab" } });
+    return new Response(body, { headers: { "Gpubroker-Version": VERSION } });
+  });
+  world.cleanups.push(() => server.shutdown());
+  const user = new Laptop(world, "alice", `http://127.0.0.1:${server.addr.port}`, "token");
+  for (
+    sent of [
+      { output_dir: ".git/hooks", logs: [], path: ".git/hooks/pre-commit" },
+      { output_dir: `../${job_id}`, logs: [], path: `../${job_id}/file` },
+      { output_dir: own, logs: ["conftest.py"], path: "conftest.py" },
+      { output_dir: own, logs: [], path: `${own}/../../conftest.py` },
+    ]
+  ) {
+    await user.refused("HOST_ERROR", ["fetch", job_id]);
+    assert.deepEqual([filesBelow(user.checkout), exists(user.path("..", job_id))], [[], false]);
+  }
+  sent = { output_dir: own, logs: [], path: `${own}/model` };
+  await user.json(["fetch", job_id]);
+  assert.equal(read(user.path(own, "model")), "hi");
 });
 
 test("a server's own certificate is trusted through DENO_CERT, and not without it", [], async () => {
@@ -306,6 +418,12 @@ test("`init --server` sets a checkout and its agent up, with no token in any fil
     "${env:GPU_BROKER_TOKEN}",
   );
   assert.equal((await user.json(["doctor"])).status, "pass");
+  const policy = read(world.path("gpubroker.toml"));
+  world.write("gpubroker.toml", `${policy}\n[users.Alice]\nmax_gpus = 1\n`);
+  assert.match((await user.cli(["doctor"])).stdout, /fail +uploads +.*approv/);
+  assert.match((await world.cli(["doctor"])).stdout, /warn +users +.*"Alice".*Did you mean "?alice/);
+  world.write("gpubroker.toml", policy);
+  assert.match((await user.refused("UNAUTHENTICATED", ["jobs"], { env: { GPU_BROKER_TOKEN: "" } })).message, /not set/);
 
   const { command, args, env } = JSON.parse(read(user.path(".mcp.json"))).mcpServers.gpubroker;
   const variables = { ...world.env, ...user.env, ...env, CLAUDE_CODE_SESSION_ID: "chat" };

@@ -39,7 +39,7 @@ test(
   "users take turns by their recent GPU time, within a priority and within their quotas",
   ["chromium", "tmux"],
   async (t) => {
-    await using world = await World.local({ users: { "*": { max_gpus: 3 }, carol: { max_gpus: 1 } } }, { gpus: 4 });
+    await using world = await World.local({ users: { "*": { max_gpus: 2 } } }, { gpus: 4 });
     await withBundler();
     const server = await HttpServer.start(world);
     const [alice, bob, carol] = await usersOf(world, server, ["alice", "bob", "carol"]);
@@ -56,14 +56,11 @@ test(
       return await until("another starts", () => started()[count]);
     };
 
-    await t.step("GPUs that come free together go round", async () => {
-      await world.json(["drain", "localhost"]);
-      await sweepOf(alice, "a");
-      await sweepOf(bob, "b");
-      await world.json(["undrain", "localhost"]);
-      await until("four run", () => started().length === 4);
-      assert.deepEqual(started().sort(), ["a0", "a1", "b0", "b1"]);
-    });
+    await sweepOf(alice, "a");
+    await sweepOf(bob, "b");
+    await until("four run", () => started().length === 4);
+    assert.deepEqual(started().sort(), ["a0", "a1", "b0", "b1"]);
+    await world.approve({ users: { "*": { max_gpus: 3 }, carol: { max_gpus: 1 } } });
 
     await t.step(
       "who has had less goes first, a higher priority before that, and a quota holds up nobody else",
@@ -87,6 +84,7 @@ test(
           "jobs running": 4,
           "jobs queued": 34,
           "hosts up": 1,
+          "policy_approved": 1,
         });
       },
     );
@@ -124,6 +122,23 @@ test(
     });
   },
 );
+
+test("GPUs that come free together do not all go to the first in line", [], async () => {
+  await using world = await World.local({}, { gpus: 4 });
+  const names = ["alice", "bob"];
+  const users = await usersOf(world, await HttpServer.start(world), names);
+  const script = world.script(`
+    with open("results/order", "a") as file: print(sys.argv[1], file=file)
+    hold("end")`);
+  const started = () => read(world.path("results/order")).split("\n").filter(Boolean);
+  await world.json(["drain", "localhost"]);
+  for (const [index, user] of users.entries()) {
+    await user.call("run_sweep", { script_path: script, runs: range(10).map((n) => [names[index], `${n}`]) });
+  }
+  await world.json(["undrain", "localhost"]);
+  await until("four run", () => started().length === 4);
+  assert.deepEqual(new Set(started()), new Set(names));
+});
 
 test("a drained host finishes its work, and takes none from any project", ["sshd"], async () => {
   await using world = new World({ gpus: 1 });
@@ -205,4 +220,13 @@ test("a user rents within their own dollars, and their rental runs no other's wo
   await alice.json(["destroy", node_id]);
   const { rows } = await bob.json(["usage"]);
   assert.deepEqual(rows.map(({ user, cost_usd, max_usd }: Any) => [user, cost_usd > 0, max_usd]), [["alice", true, 2]]);
+
+  // The quota has room for the offer, and not for the higher price that the instance turns out to have.
+  const carol = await Laptop.of(world, "carol", server.url, ["--scope", "rent"]);
+  const quota = { carol: { max_usd: shown["budget_usd committed"] + 0.2 } };
+  await world.approve({ nodes: [], users: { ...users, ...quota }, cloud: { ...CLOUD, max_instances: 5 } });
+  vast.quirksFor = () => ({ row: { dph_total: 0.59 } });
+  const dearer = (await carol.api("rent_node", { offer_id: "100" })).result;
+  const { rentals: [ended] } = await carol.json(["wait", dearer.node_id], { code: 1 });
+  assert.match(ended.error.message, /costs \$0.59 an hour/);
 });

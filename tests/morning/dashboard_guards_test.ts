@@ -169,8 +169,6 @@ test("under serve --http, a stored token's scope, ownership and revocation hold"
   await tab.button("Open the dashboard").click();
   await tab.go(`jobs/${job.job_id}`);
   await tab.shows("holding never");
-  await tab.button("Stop").click();
-  await tab.button("Stop job").click();
-  await tab.shows("belongs to another caller");
+  assert.ok(await tab.button("Stop").isDisabled(), "the job is another's");
   assert.equal(await server.kill("SIGTERM"), 0, "an open page does not keep a server from draining");
 });

@@ -169,9 +169,12 @@ test("a store that is put back from a copy does not run a queued job a second ti
   await world.inStore("VACUUM INTO ?", [copy]);
   world.release("end");
   await world.json(["wait", ...ids]);
-  await world.killBrokers();
-  await run(["rm", "-f", `${path}-wal`, `${path}-shm`]);
-  Deno.renameSync(copy, path);
+  const restore = async () => {
+    await world.killBrokers();
+    await run(["rm", "-f", `${path}-wal`, `${path}-shm`]);
+    Deno.renameSync(copy, path);
+  };
+  await restore();
   // One has lost its launch note, and another its run on the host.
   const noteOf = (id: string) => world.path("logs/.gpubroker-launches", `${id}.1.json`);
   Deno.removeSync(noteOf(ids[1]));
@@ -185,4 +188,17 @@ test("a store that is put back from a copy does not run a queued job a second ti
   ]);
   assert.match(jobs[1].error.message, /has run before/);
   assert.deepEqual(["silent", "unnoted", "cleaned"].map((name) => read(world.path("results", name))), ["x", "x", "x"]);
+
+  // A retry that the store has forgotten keeps its log, and is not in the way of the next one.
+  await world.inStore("VACUUM INTO ?", [copy]);
+  const retry = async () => {
+    await world.json(["retry", ids[1]]);
+    return (await world.json(["wait", ids[1]])).jobs[0];
+  };
+  const forgotten = await retry();
+  await restore();
+  const { output, warnings } = await retry();
+  assert.match(warnings.join(), /store has forgotten/);
+  assert.notEqual(output.path, forgotten.output.path);
+  assert.deepEqual([read(output.path), read(forgotten.output.path)], ["ran\n", "ran\n"]);
 });

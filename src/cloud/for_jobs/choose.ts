@@ -7,7 +7,7 @@ import type { Attempt } from "../../jobs/attempt.ts";
 import { allowsBids } from "../../jobs/request.ts";
 import { lastApprovedAt } from "../../policy/approvals.ts";
 import type { Policy } from "../../policy/parse.ts";
-import { fundsOf, ownFundsOf, remainingOf, whyPastDollarQuota, whyUnaffordable } from "../budget.ts";
+import { fundsOf, ownFundsOf, remainingOf, whyUnaffordable } from "../budget.ts";
 import type { CloudContext } from "../context.ts";
 import {
   FAILED_MACHINE_MS,
@@ -148,7 +148,7 @@ export async function chooseFor(
   const funds = await fundsOf(db, policy.project, cloud.max_total_usd);
   const own = await ownFundsOf(db, policy, job.owner);
   const whyTooDear = (amount: number): BrokerError | null =>
-    whyPastDollarQuota(own, job.owner, amount) ?? whyUnaffordable(funds, amount);
+    whyUnaffordable(own, amount) ?? whyUnaffordable(funds, amount);
   const left = Math.min(remainingOf(funds), remainingOf(own));
   const quotes = open.map((offer) => quoteWithin(left, cloud, offer, request));
   const chosen = quotes.find(({ worst }) => !whyTooDear(worst.total));

@@ -60,12 +60,14 @@ function keyOfFile([path, info]: Entry): string {
   return keyOf([path, stampOf(info)], 16);
 }
 
-function* entriesAt(project: string, path: Place): Generator<Entry> {
+/** A name that is not UTF-8 cannot be opened from here. Such paths are added to `misnamed`. */
+function* entriesAt(project: string, path: Place, misnamed: Place[] = []): Generator<Entry> {
   const info = statOf(join(project, path), { follow: false });
+  if (!info && path.includes("\uFFFD")) misnamed.push(path);
   if (!info) return;
   yield [path, info];
   for (const { name } of info.isDirectory ? entriesOf(join(project, path)) : []) {
-    if (name !== PARTIAL_FOLDER) yield* entriesAt(project, `${path}/${name}`);
+    if (name !== PARTIAL_FOLDER) yield* entriesAt(project, `${path}/${name}`, misnamed);
   }
 }
 
@@ -110,7 +112,15 @@ function lineOfOther(project: string, outputDir: Place, [path, info]: Entry): Fi
     : { kind: "left_out", path, reason: "a link to outside the job's folder" };
 }
 
-async function* sendAll(project: string, outputDir: Place, entries: Entry[], had: Had): AsyncGenerator<Uint8Array> {
+async function* sendAll(
+  project: string,
+  outputDir: Place,
+  { entries, misnamed }: { entries: Entry[]; misnamed: Place[] },
+  had: Had,
+): AsyncGenerator<Uint8Array> {
+  for (const path of misnamed) {
+    yield jsonLine({ kind: "left_out", path, reason: "a name that is not UTF-8" } satisfies FileLine);
+  }
   for (const entry of entries) {
     const [path, info] = entry;
     const known = info.isFile ? had.get(keyOfFile(entry)) : undefined;
@@ -127,11 +137,12 @@ export function sendFiles(attempts: Attempt[], had: Had): SentFiles {
   const project = dirname(policyPath);
   const logs = attempts.flatMap(({ request: { log } }) => [log, metricsFileOf(log)]).filter(isInside);
   const output_dir = isInside(outputDir) ? outputDir : null;
+  const misnamed: Place[] = [];
   const entries = [
     ...logs.flatMap((log) => [...entriesAt(project, log).take(1)]).filter(([, { isFile }]) => isFile),
-    ...output_dir ? entriesAt(project, output_dir) : [],
+    ...output_dir ? entriesAt(project, output_dir, misnamed) : [],
   ];
   const lacking = entries.filter((entry) => entry[1].isFile && had.get(keyOfFile(entry)) !== true);
   const total_bytes = sum(lacking.map(([, { size }]) => size));
-  return { output_dir, logs, total_bytes, body: sendAll(project, outputDir, entries, had) };
+  return { output_dir, logs, total_bytes, body: sendAll(project, outputDir, { entries, misnamed }, had) };
 }

@@ -185,9 +185,11 @@ export async function advanceQueue(context: JobContext, policyPath: string): Pro
       continue;
     }
     if (!surveys || performance.now() - surveys.since > SURVEY_LIFE_MS) surveys = new SurveyCache(policy.settings);
-    // A sweep's runs prepare their hosts and folders side by side, once each has chosen its GPUs.
+    // A sweep's runs prepare their hosts and folders side by side, once each has chosen its GPUs. With other owners in
+    // line they go one by one, because each start changes whose turn it is.
     const chosen = Promise.withResolvers<TurnResult>();
-    const onChosen = attempt.sweepId ? (): void => chosen.resolve("goOn") : undefined;
+    const isAlone = line.every((other) => other.attempt.owner === attempt.owner);
+    const onChosen = attempt.sweepId && isAlone ? (): void => chosen.resolve("goOn") : undefined;
     const trying = takeTurn(context, policy, turn, { surveys, promised, onChosen }, fullDemands).catch(
       (error): TurnResult => {
         context.report(`start ${attempt.jobId}`, error);

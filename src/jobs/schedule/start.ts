@@ -59,6 +59,7 @@ async function prepare(
       jobId: attempt.jobId,
       environment,
       inputs: [...inputs, ...jobs.map(({ outputDir }) => outputDir)],
+      pathInputs: inputs,
       outdated,
       // Offered again after a retry, and each day, which keeps the host from pruning it.
       sweepKey: attempt.sweepId && `${attempt.sweepId} ${attempt.request.preparedAt} ${new Date().getUTCDate()}`,

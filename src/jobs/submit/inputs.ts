@@ -17,10 +17,14 @@ export function checkUnder(policy: Policy, key: "write_roots" | "output_roots", 
   const roots = policy.settings[key];
   const real = (at: Place): string => realPath(pathOf(at, policy.root));
   if (!roots.some((root) => isUnder(place, [root]) && isWithin(real(place), real(root)))) {
-    throw policyDenied(
-      `${quote(place)} is outside ${key}: ${roots.join(", ")}.`,
-      tomlLine(key, [...roots, dirname(place)]),
-    );
+    const message = `${quote(place)} is outside ${key}: ${roots.join(", ")}.`;
+    // The project's top folder can be no root.
+    if (dirname(place) === ".") {
+      throw new BrokerError("POLICY_DENIED", message, {
+        hint: `Name a path in one of them, such as ${join(roots[0], place)}.`,
+      });
+    }
+    throw policyDenied(message, tomlLine(key, [...roots, dirname(place)]));
   }
 }
 

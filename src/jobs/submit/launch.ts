@@ -42,6 +42,8 @@ export interface LaunchInput extends JobInput, RoleInput {
 export interface LaunchOptions {
   policy: Policy;
   owner: string;
+  /** A log that such a user names gets the job's id too, so that it is never another user's as well. */
+  isNamedUser?: boolean;
   key: RequestKey | null;
   /** When the caller must have an answer. The launch goes on after it. */
   deadline: number;
@@ -155,7 +157,8 @@ export async function launchJob(context: JobContext, input: LaunchInput, options
   checkArguments([...args, ...input.resume_args ?? []]);
   const jobId = newId("job");
   const places = defaultPlaces(policy, jobId);
-  const log = input.output_file === undefined ? places.log : namedLog(policy, input.output_file, jobId);
+  const named = input.output_file === undefined ? places.log : namedLog(policy, input.output_file, jobId);
+  const log = options.isNamedUser ? ownLog(named, jobId) : named;
   const { role, cadence } = await passSmokeGate(context, policy, input);
   const prepared = await prepareRequest(context, policy, input);
   const queue = input.queue || impliesQueue(prepared);

@@ -75,11 +75,11 @@ export function checkAllowed(
   policy: Policy,
   request: Pick<
     JobRequest,
-    "entry" | "env" | "gpuCount" | "nodeCount" | "timeLimitSec" | "inputs" | "environment" | "isUploaded"
+    "entry" | "env" | "gpuCount" | "nodeCount" | "timeLimitSec" | "inputs" | "environment" | "uploadedFrom"
   >,
 ): void {
   const { settings } = policy;
-  if (request.isUploaded) checkAcceptsUploads(policy);
+  if (request.uploadedFrom) checkAcceptsUploads(policy);
   checkEntry(policy, request.entry);
   checkEnvAllowed(settings, request.env);
   if (request.environment && !settings.environment) {
@@ -123,7 +123,7 @@ export async function prepareRequest(context: JobContext, policy: Policy, input:
   const nodes = targets.filter(({ id }) => host === null || id === host).map((target) => context.fleet.node(target));
   const request = {
     entry,
-    isUploaded: upload && true,
+    uploadedFrom: upload?.manifest.upload?.checkout,
     name: input.name,
     note: input.note,
     metricPatterns: input.metric_patterns,

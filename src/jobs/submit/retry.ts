@@ -7,7 +7,7 @@ import { refOf } from "../../policy/source.ts";
 import { ownUpload } from "../../workspace/snapshot/uploads.ts";
 import { type Attempt, isDone } from "../attempt.ts";
 import type { JobContext } from "../context.ts";
-import { nextAttempt } from "../next_attempt.ts";
+import { retriedAttempt } from "../next_attempt.ts";
 import { bringOutputsHome } from "../track/outputs.ts";
 import { impliesQueue, type LaunchOptions, submit } from "./launch.ts";
 import { checkArguments, type CommonRequest, inputOf, type JobInput, prepareRequest } from "./request.ts";
@@ -48,7 +48,7 @@ export async function prepareRetry(
   );
   const movesHost = input.host !== undefined && input.host !== request.host;
   // The project's folder here holds other code than the checkout that an uploaded job came from.
-  const keepsCode = request.isUploaded && !input.upload;
+  const keepsCode = request.uploadedFrom && !input.upload;
   const prepared = await prepareRequest(context, policy, {
     ...inputOf(request),
     upload: keepsCode ? await ownUpload(context, policy, owner, request.snapshotId) : input.upload,
@@ -90,7 +90,7 @@ export async function retryJob(
   const queue = prepared.rent ? true : input.queue ?? (last.request.queue || impliesQueue(prepared));
   const attempt = await submit(
     context,
-    nextAttempt(refOf(options.policy), last, { ...prepared, args, queue }),
+    retriedAttempt(refOf(options.policy), last, { ...prepared, args, queue }),
     options,
   );
   if (!attempt) throw stillActive();

@@ -12,6 +12,8 @@ export interface Evidence extends LogEvidence {
   outcome: RunOutcome;
   started: RunStart | null;
   logSize: number;
+  /** The job's code came from a checkout on another machine. */
+  isUploaded?: boolean;
   placement: Pick<Placement, "tree" | "writable" | "leftBehind" | "sharedGpu">;
 }
 
@@ -62,12 +64,18 @@ function kernelRefusal(lines: string[], firstError: string, { started, placement
   );
 }
 
-function hintForUnknown({ outcome, placement }: Evidence, search: LogSearch, lastWords: string): string {
+function hintForUnknown({ outcome, placement, isUploaded }: Evidence, search: LogSearch, lastWords: string): string {
   if (signalOf(outcome) === 9) {
     return "Someone killed it, or the host ran out of RAM. Check `dmesg` on the host, then retry.";
   }
   if (signalOf(outcome) === 15) return "It was ended from outside. Retry it. With max_restarts it goes on by itself.";
-  if (/No such file|FileNotFound/.test(lastWords) && placement.leftBehind.length) {
+  const lacksFile = /No such file|FileNotFound/.test(lastWords);
+  if (lacksFile && isUploaded) {
+    const stayed = placement.leftBehind.length ? `, without: ${placement.leftBehind.join(", ")}` : "";
+    return `Only the checkout's code was sent${stayed}. Have data put in the server's data_roots, ` +
+      "or pass the id of the job that made it in inputs.";
+  }
+  if (lacksFile && placement.leftBehind.length) {
     return `This host has only a copy of the project, without: ${placement.leftBehind.join(", ")}. ` +
       "List data in data_roots, or pass the id of the job that made it in inputs.";
   }

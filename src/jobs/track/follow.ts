@@ -38,7 +38,11 @@ async function readEnding(
     ? { ...state.outcome, reason: "lost" as const }
     : state.outcome;
   const fromLog = await readEvidence(node, state.id, state.log_size, outcome);
-  return endingOf({ outcome, started: state.started, ...fromLog, logSize: state.log_size, placement }, request);
+  const isUploaded = request.uploadedFrom !== undefined;
+  return endingOf(
+    { outcome, started: state.started, ...fromLog, logSize: state.log_size, placement, isUploaded },
+    request,
+  );
 }
 
 /** Writes down what a host has said about an attempt's run. */

@@ -73,12 +73,13 @@ def _fulfil(host: Host, folder: WorkingFolder, extras: Extras) -> None:
     write_atomic(folder.file("record.json"), encode(record))
 
 
-def _link_neighbours(folder: WorkingFolder, parent: str | None) -> None:
-    """Lets `../data` lead where it does from the project."""
+def _link_neighbours(folder: WorkingFolder, parent: str | None, only: list[str] | None) -> None:
+    """Lets `../data` lead where it does from the project. With `only`, just those names do."""
     here, own_name = os.path.split(folder.path)
     wanted: set[str] = set()
     with suppress(OSError):
         wanted = {name for name in os.listdir(parent) if not name.startswith(".")} if parent else set()
+    wanted = wanted if only is None else wanted.intersection(only)
     wanted = wanted if len(wanted) <= MAX_NEIGHBOURS else set()
     present = set(os.listdir(here))
     for name in present - wanted - {own_name}:
@@ -104,7 +105,7 @@ def _make(host: Host, folder: WorkingFolder) -> Made:
         start_empty(folder)
     if spare_key != extras.key:
         _fulfil(host, folder, extras)
-    _link_neighbours(folder, head["neighbours"])
+    _link_neighbours(folder, head["neighbours"], head.get("only_neighbours"))
     files = extras.job_files
     owner = {
         "run": folder.settings["owner"],

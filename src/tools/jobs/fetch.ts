@@ -1,6 +1,5 @@
 import { z } from "zod";
 import { parseSubjectId } from "../../base/ids.ts";
-import { statOf } from "../../base/paths.ts";
 import { formatBytes } from "../../base/text.ts";
 import { isLive } from "../../cloud/rental.ts";
 import { findRental, lookUpRental } from "../../cloud/store.ts";
@@ -8,12 +7,11 @@ import { type RentalView, rentalView } from "../../cloud/view.ts";
 import { unfinishedOn } from "../../cloud/work.ts";
 import { BrokerError, orError } from "../../errors/error.ts";
 import { type Attempt, placementOf } from "../../jobs/attempt.ts";
-import { loadOwnFiles } from "../../jobs/own_files.ts";
+import { wereRemovedAtHome } from "../../jobs/own_files.ts";
 import { type JobBrief, jobBrief, jobView, shownPath } from "../../jobs/report/view.ts";
 import { findJob, getAttempt, runsOf, unfinishedAttempts } from "../../jobs/store.ts";
 import { refresh } from "../../jobs/track/follow.ts";
 import { bringOutputsHome } from "../../jobs/track/outputs.ts";
-import { isInside } from "../../policy/place.ts";
 import type { Queries } from "../../store/db.ts";
 import { findSweep, isSweepId } from "../../sweeps/store.ts";
 import { fitting } from "../paging.ts";
@@ -46,12 +44,9 @@ async function fetchAttempt(context: ToolContext, attempt: Attempt): Promise<Att
 
 /** Refuses to call files home that were deleted here after the host had dropped its copy. */
 async function checkNotGone(db: Queries, attempt: Attempt): Promise<Attempt> {
-  const { phase, jobId, request } = attempt;
+  const { phase, request } = attempt;
+  if (phase.stage !== "over" || !await wereRemovedAtHome(db, attempt)) return attempt;
   const folder = shownPath(attempt, request.outputDir);
-  if (phase.stage !== "over" || phase.outputs !== "home" || !isInside(request.outputDir) || statOf(folder)) {
-    return attempt;
-  }
-  if (Object.keys((await loadOwnFiles(db, jobId)).own).length === 0) return attempt;
   // Files that a warning names, such as those of fetch_exclude, may never have been here.
   const message = phase.outputWarnings?.length
     ? `${folder} is not here, and nothing could be fetched. ${phase.outputWarnings.join(" ")}`

@@ -48,6 +48,7 @@ export const runPythonOnGpu = defineTool({
     const launched = await launchJob(broker, { ...input, after, upload }, {
       policy,
       owner: caller.user,
+      isNamedUser: caller.isNamedUser,
       key,
       deadline,
     });

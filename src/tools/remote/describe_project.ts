@@ -1,5 +1,6 @@
 import { z } from "zod";
-import type { Entry } from "../../jobs/request.ts";
+import { BrokerError, orError } from "../../errors/error.ts";
+import type { JobRequest } from "../../jobs/request.ts";
 import { findJob, runsOf } from "../../jobs/store.ts";
 import { CODE_KEYS, type CodeSettings } from "../../policy/code_rules.ts";
 import { quotaOf } from "../../policy/quotas.ts";
@@ -8,22 +9,26 @@ import { defineView } from "../dashboard/view.ts";
 import { id } from "../parameters.ts";
 import type { ToolContext } from "../tool.ts";
 
-async function entryOf({ broker: { db, policy } }: ToolContext, text: string): Promise<Entry> {
+async function originOf(
+  { broker: { db, policy } }: ToolContext,
+  text: string,
+): Promise<Pick<JobRequest, "entry" | "uploadedFrom">> {
   const ref = await policy.ref();
   const id = await fullIdOf(db, ref, text);
   const job = isSweepId(id) ? (await runsOf(db, (await findSweep(db, ref, id)).id, 1))[0] : await findJob(db, ref, id);
-  return job.request.entry;
+  return { entry: job.request.entry, uploadedFrom: job.request.uploadedFrom };
 }
 
 export const describeProject = defineView({
   name: "describe_project",
   description: "Who the caller is, and what a client needs of the policy to take a snapshot of its checkout.",
-  /** With `retry_of`, it also says what that job or sweep starts from. */
+  /** With `retry_of`, it also says what that job or sweep starts from, and which checkout sent it. */
   input: z.strictObject({ retry_of: id.optional() }),
   subjects: { retry_of: { use: "change" } },
   async run({ retry_of }, context) {
     const { user, scope } = context.caller;
     const { project, root, hash, settings } = await context.policy();
+    const forNewWork = await orError(context.broker.policy.forNewWork());
     return {
       user,
       scope,
@@ -35,7 +40,8 @@ export const describeProject = defineView({
       max_gpus: quotaOf(settings, user, "max_gpus"),
       max_usd: quotaOf(settings, user, "max_usd"),
       settings: Object.fromEntries(CODE_KEYS.map((key) => [key, settings[key]])) as CodeSettings,
-      entry: retry_of === undefined ? undefined : await entryOf(context, retry_of),
+      why_no_launch: forNewWork instanceof BrokerError ? forNewWork.body : undefined,
+      origin: retry_of === undefined ? undefined : await originOf(context, retry_of),
     };
   },
 });

@@ -1,5 +1,6 @@
 import { z } from "zod";
 import { isDone } from "../../jobs/attempt.ts";
+import { wereRemovedAtHome } from "../../jobs/own_files.ts";
 import { type Had, sendFiles } from "../../jobs/report/send_files.ts";
 import { attemptsOf, findJob, startedRuns } from "../../jobs/store.ts";
 import { findSweep } from "../../sweeps/store.ts";
@@ -22,8 +23,12 @@ export const readJobFiles = defineView({
   async run({ job_id, had, begun }, { broker: { db, policy } }) {
     const attempts = await attemptsOf(db, (await findJob(db, await policy.ref(), job_id)).jobId);
     const known: Had = new Map<string, number | true>([...begun, ...had.map((key) => [key, true] as const)]);
+    const [latest] = attempts;
+    // Files that a warning names, such as those of fetch_exclude, may never have been here.
+    const hasWarnings = latest.phase.stage === "over" && Boolean(latest.phase.outputWarnings?.length);
+    const is_removed = !hasWarnings && await wereRemovedAtHome(db, latest);
     // The job's state is read before its files are listed, so that files which are called final are whole.
-    return { attempt: attempts[0].number, is_final: isDone(attempts[0]), ...sendFiles(attempts, known) };
+    return { attempt: latest.number, is_final: isDone(latest), is_removed, ...sendFiles(attempts, known) };
   },
 });
 

@@ -29,6 +29,7 @@ const code = z.strictObject({
     .optional(),
   commit: text(64).regex(/^[0-9a-f]{40,64}$/).nullable(),
   dirty: z.boolean(),
+  checkout: path,
   folderName: path,
   folders: list(path, { most: MAX_NAMED_PATHS }),
   leftBehind: list(path, { most: MAX_NAMED_PATHS }),

@@ -1,11 +1,11 @@
-import { basename, dirname, join } from "node:path";
+import { basename, dirname, join, relative } from "node:path";
 import { sum } from "../../base/collections.ts";
 import { entriesOf, statOf } from "../../base/paths.ts";
 import { joinBytes } from "../../base/text.ts";
 import type { Channel } from "../../nodes/channel/channel.ts";
 import type { Link } from "../../nodes/channel/link.ts";
 import type { Policy } from "../../policy/parse.ts";
-import { isInside, outermost, type Place } from "../../policy/place.ts";
+import { isInside, isUnder, outermost, pathOf, type Place } from "../../policy/place.ts";
 import type { Db } from "../../store/db.ts";
 import { isTrackerStore } from "./list.ts";
 import { bySize, loadBlobs, type Manifest, type SnapshotFile } from "./store.ts";
@@ -77,6 +77,8 @@ export interface LayoutPlan {
   /** Where the host has the project's roots. */
   base: string;
   isShared: boolean;
+  /** The paths in write roots that an uploaded job has named as inputs. */
+  inputs: Place[];
 }
 
 /** Names of folders that scripts write into without making them first. */
@@ -91,25 +93,45 @@ export function emptyFolders(root: string, { others }: Manifest): string[] {
   });
 }
 
+/**
+ * The folders that a job shares with all others. The first write root holds every user's results, so an uploaded job has
+ * only its inputs from there, and what it writes in that place is its own.
+ */
+function sharedFolders({ policy, manifest, inputs }: LayoutPlan): { shared: Place[]; own: Place[] } {
+  const { write_roots: [first, ...others], cache_roots, data_roots, output_roots } = policy.settings;
+  const isOwn = manifest.upload && isInside(first) &&
+    !isUnder(first, [...others, ...inputs, ...cache_roots, ...data_roots, ...output_roots]);
+  const shared = outermost([...isOwn ? inputs : [first], ...others, ...cache_roots].filter(isInside));
+  return { shared, own: isOwn ? [first] : [] };
+}
+
+/** The folders beside the project that the policy names, such as `../data`. All others are no neighbours of a checkout. */
+function namedNeighbours({ root, settings }: Policy): string[] {
+  const { write_roots, cache_roots, data_roots, output_roots } = settings;
+  const outside = [...write_roots, ...cache_roots, ...data_roots, ...output_roots].filter((place) => !isInside(place));
+  return outside.map((place) => relative(dirname(root), pathOf(place, root)).split("/")[0]);
+}
+
 async function sendLayout(db: Db, link: Link, plan: LayoutPlan, onBytes: OnBytes): Promise<void> {
   const { key, policy, manifest, base, isShared } = plan;
-  const { write_roots, cache_roots, data_roots, output_roots } = policy.settings;
+  const { data_roots, output_roots } = policy.settings;
   const files = [...manifest.files, ...manifest.repository?.files ?? []];
-  const writable = outermost([...write_roots, ...cache_roots].filter(isInside));
+  const { shared, own } = sharedFolders(plan);
   const isBorrowed = (path: string): boolean =>
     !isTrackerStore(basename(path)) && !(path === ".git" && manifest.repository);
   const folders = manifest.upload?.folders ?? (isShared ? [] : emptyFolders(policy.root, manifest));
   const items = [
     ...files.map(([path, hash, executable], index) => [path, ["blob", hash, executable, manifest.times?.[index]]]),
     ...manifest.symlinks.map(([path, target]) => [path, ["link", target]]),
-    ...writable.map((path) => [path, ["link", join(base, path)]]),
-    ...folders.map((path) => [path, ["folder"]]),
+    ...shared.map((path) => [path, ["link", join(base, path)]]),
+    ...[...own, ...folders].map((path) => [path, ["folder"]]),
   ];
   const head = {
     borrowed: [...manifest.large, ...(isShared ? manifest.others.filter(isBorrowed) : [])],
     borrowed_whole: outermost([...data_roots, ...output_roots].filter(isInside)),
     data: data_roots.filter(isInside),
     neighbours: isShared ? dirname(policy.root) : null,
+    only_neighbours: manifest.upload && namedNeighbours(policy),
   };
   await sendFiles({ db, link, onBytes }, files, (channel) => channel.request("put_layout", { key, items, head }));
 }

@@ -24,6 +24,8 @@ export interface Manifest {
 export interface Upload extends Pick<Snapshot, "codeHash" | "commit" | "dirty"> {
   project: string;
   owner: string;
+  /** Its path there, which is only shown and compared. */
+  checkout: string;
   folderName: string;
   /** Ignored folders that a job starts with, empty. */
   folders: string[];

@@ -25,7 +25,8 @@ export const MAX_UPLOAD_BYTES = 32 * 1024 * 1024;
 export type TimedFile = [...SnapshotFile, changedAt: number];
 
 /** A checkout's code, as it differs from `base`, which is an earlier upload of the same owner. */
-export interface SentCode extends Pick<Upload, "commit" | "dirty" | "folders" | "folderName" | "leftBehind"> {
+export interface SentCode
+  extends Pick<Upload, "commit" | "dirty" | "folders" | "checkout" | "folderName" | "leftBehind"> {
   base?: string;
   removed: string[];
   files: TimedFile[];
@@ -74,13 +75,13 @@ export async function ownUpload(services: Services, policy: Policy, owner: strin
 }
 
 function manifestOf(sent: SentCode, base: Manifest | undefined, { project }: Policy, owner: string): Manifest {
-  const { symlinks, repository, commit, dirty, folders, folderName, leftBehind } = sent;
+  const { symlinks, repository, commit, dirty, folders, checkout, folderName, leftBehind } = sent;
   const replaced = new Set([...sent.removed, ...sent.files.map(([path]) => path)]);
   const kept = base ? timedFilesOf(base).filter(([path]) => !replaced.has(path)) : [];
   const timed = [...kept, ...sent.files].sort(([a], [b]) => a < b ? -1 : 1);
   const files = timed.map(([path, hash, executable, size]): SnapshotFile => [path, hash, executable, size]);
   const codeHash = codeHashOf({ files, symlinks });
-  const upload = { project, owner, codeHash, commit, dirty, folders, folderName, leftBehind };
+  const upload = { project, owner, codeHash, commit, dirty, folders, checkout, folderName, leftBehind };
   return { files, times: timed.map((file) => file[4]), symlinks, large: [], others: [], repository, upload };
 }
 

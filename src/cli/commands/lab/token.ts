@@ -23,7 +23,7 @@ function defineCreate(command: Command): void {
     const made = await session.call(tokenCreate, { name: command.args[0], scope, user, project, expires });
     if (!session.json) {
       const use = "Set GPU_BROKER_TOKEN to it, or send it as `Authorization: Bearer TOKEN`. It cannot be shown again.";
-      note(...warningLines(made.warnings), use);
+      note(...warningLines(made.warnings), use, ...made.expires_at ? [`It expires at ${made.expires_at}.`] : []);
     }
     session.report(made, ({ token }) => [token]);
   });

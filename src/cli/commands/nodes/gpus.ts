@@ -28,7 +28,7 @@ export function define(command: Command): void {
           gpu.utilization_avg_pct === null ? null : `${Math.round(gpu.utilization_avg_pct)}%`,
           memoryText(gpu.memory_used_MiB, gpu.memory_total_MiB),
           stateText(gpu.availability),
-          [gpu.why, gpu.owner && gpu.owner !== LOCAL_USER && `(${gpu.owner})`].filter(Boolean).join(" "),
+          [gpu.why, gpu.owner && gpu.owner !== LOCAL_USER && `for ${gpu.owner}`].filter(Boolean).join(" "),
         ]),
       ),
       ...clusterLines(clusters),

@@ -1,6 +1,8 @@
 import { Argument, type Command } from "commander";
 import { dirname } from "node:path";
 import { isoTime } from "../../../base/ids.ts";
+import { didYouMean } from "../../../base/suggest.ts";
+import { quote } from "../../../base/text.ts";
 import type { Broker } from "../../../broker/broker.ts";
 import { type Check, check } from "../../../broker/checkup/check.ts";
 import { entryScripts } from "../../../broker/checkup/imports.ts";
@@ -13,12 +15,14 @@ import { checkClients } from "../../../clients/check.ts";
 import { type Setup, setupOfPolicy, setupOfServer } from "../../../clients/configure.ts";
 import { BrokerError, orError } from "../../../errors/error.ts";
 import { inShellWords } from "../../../errors/shell_words.ts";
+import { ANONYMOUS, LOCAL_USER } from "../../../identity/caller.ts";
+import { listTokens } from "../../../identity/tokens.ts";
 import { fail, pass, skip } from "../../../nodes/finding.ts";
 import { locatePolicy } from "../../../policy/locate.ts";
 import type { Policy } from "../../../policy/parse.ts";
 import { sharedFolderWarning } from "../../../policy/roots.ts";
 import { findLink, type Link, serverAddress } from "../../../remote/link.ts";
-import { RemoteBroker } from "../../../remote/remote_broker.ts";
+import { checkScopeToLaunch, RemoteBroker } from "../../../remote/remote_broker.ts";
 import { onlyOnServer } from "../../../remote/wire.ts";
 import { checkWritable, otherStoresNote } from "../../../store/open.ts";
 import { clusterInfo } from "../../../tools/nodes/cluster_info.ts";
@@ -49,6 +53,20 @@ async function sharingChecks(policy: Policy | null): Promise<Check[]> {
   return warning ? [await check("write_roots", null, () => pass(`Warning: ${warning}`, { warning: true }))] : [];
 }
 
+/** A quota under a mistyped name limits nobody. */
+async function userChecks({ db }: Broker, policy: Policy | null): Promise<Check[]> {
+  const named = Object.keys(policy?.settings.users ?? {}).filter((name) =>
+    !["*", LOCAL_USER, ANONYMOUS].includes(name)
+  );
+  const known = named.length ? (await listTokens(db)).map(({ name, user }) => user ?? `token:${name}`) : [];
+  return await Promise.all(
+    named.filter((name) => !known.includes(name)).map((name) => {
+      const warning = `Warning: no token has the user ${quote(name)}, whom the policy names.${didYouMean(name, known)}`;
+      return check("users", null, () => pass(warning, { warning: true }));
+    }),
+  );
+}
+
 async function allChecks(
   broker: Broker,
   { build, notify = false }: { build?: boolean; notify?: boolean },
@@ -74,6 +92,7 @@ async function allChecks(
         candidate ? pass(`approved as ${(await source.forNewWork()).hash.slice(0, 12)}`) : skip("no valid policy"),
     ),
     ...await sharingChecks(candidate),
+    ...await userChecks(broker, candidate),
     ...await clientChecks(candidate && setupOfPolicy(candidate)),
   ];
   // Only what a human has approved is contacted or run.
@@ -120,11 +139,11 @@ async function serverChecks(link: Link): Promise<Check[]> {
   return await Promise.all([
     check("server", null, () => pass(`${remote.server}, as ${accountText(about)}`)),
     ...warnings,
-    check(
-      "uploads",
-      null,
-      () => about.accept_uploads ? pass(`it runs the code in ${remote.root}`) : fail(REFUSES_UPLOADS),
-    ),
+    check("uploads", null, () => {
+      if (about.why_no_launch) throw BrokerError.from(about.why_no_launch);
+      checkScopeToLaunch(about);
+      return about.accept_uploads ? pass(`it runs the code in ${remote.root}`) : fail(REFUSES_UPLOADS);
+    }),
     ...await clientChecks(setupOfServer(remote.root, remote.server, about.sync_timeout_sec)),
     ...nodes.map(({ host, error, drained, gpus_free, gpu_count }) =>
       check(
