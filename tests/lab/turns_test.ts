@@ -131,11 +131,13 @@ test("GPUs that come free together do not all go to the first in line", [], asyn
     with open("results/order", "a") as file: print(sys.argv[1], file=file)
     hold("end")`);
   const started = () => read(world.path("results/order")).split("\n").filter(Boolean);
-  await world.json(["drain", "localhost"]);
+  await (await world.agent()).launch(world.script(`hold("gate")`), { gpu_count: 4 });
   for (const [index, user] of users.entries()) {
-    await user.call("run_sweep", { script_path: script, runs: range(10).map((n) => [names[index], `${n}`]) });
+    const runs = range(10).map((n) => [names[index], `${n}`]);
+    const { sweep_id } = await user.call("run_sweep", { script_path: script, runs });
+    await user.statusShows({ job_id: sweep_id }, ({ waiting_for }) => /free GPU/.test(waiting_for));
   }
-  await world.json(["undrain", "localhost"]);
+  world.release("gate");
   await until("four run", () => started().length === 4);
   assert.deepEqual(new Set(started()), new Set(names));
 });

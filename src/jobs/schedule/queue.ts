@@ -188,8 +188,8 @@ export async function advanceQueue(context: JobContext, policyPath: string): Pro
     // A sweep's runs prepare their hosts and folders side by side, once each has chosen its GPUs. With other owners in
     // line they go one by one, because each start changes whose turn it is.
     const chosen = Promise.withResolvers<TurnResult>();
-    const isAlone = line.every((other) => other.attempt.owner === attempt.owner);
-    const onChosen = attempt.sweepId && isAlone ? (): void => chosen.resolve("goOn") : undefined;
+    const isOnlyOwner = line.every((other) => other.attempt.owner === attempt.owner);
+    const onChosen = attempt.sweepId && isOnlyOwner ? (): void => chosen.resolve("goOn") : undefined;
     const trying = takeTurn(context, policy, turn, { surveys, promised, onChosen }, fullDemands).catch(
       (error): TurnResult => {
         context.report(`start ${attempt.jobId}`, error);
