@@ -91,7 +91,8 @@ test("a time-boxed job does not succeed with half a checkpoint", [], async (t) =
     const job = await agent.launch(saving(`hold("saving")`), { ...boxed, grace_sec: 100 });
     const all = [await pidAt(agent, job, "saving"), world.local.supervisorOf(job), world.local.reaperOf(job)];
     for (const pid of all.toReversed()) kill(pid, "SIGSTOP");
-    for (const pid of all.toReversed()) kill(pid);
+    // Children go first, because the kernel wakes a stopped process whose parent dies.
+    for (const pid of all) kill(pid);
     const { error, output_dir } = await agent.wait(job);
     assert.deepEqual([error?.code, read(join(output_dir, "checkpoint"))], ["WORKLOAD_INTERRUPTED", "half\n"]);
   });

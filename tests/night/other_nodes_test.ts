@@ -130,8 +130,11 @@ test("a job outlives its rental, whether that reaches its end or vanishes", ["ss
   await vast.created[1].halt();
   vast.instances.delete(vast.created[1].id);
   const ended = [await agent.wait(ending), await agent.wait(vanishing)];
-  assert.deepEqual(ended.map((job) => [job.job_lifecycle, job.attempt, job.host, savesOf(job)]), [
-    ["succeeded", 2, "localhost", "SIGTERM\n"],
-    ["succeeded", 2, "localhost", ""],
+  assert.deepEqual(ended.map((job) => [job.job_lifecycle, job.attempt, savesOf(job)]), [
+    ["succeeded", 2, "SIGTERM\n"],
+    ["succeeded", 2, ""],
   ]);
+  assert.equal(ended[0].host, "localhost");
+  // If this machine is slow to answer, the first rental takes the other job.
+  assert.ok(["localhost", ending.host].includes(ended[1].host));
 });
