@@ -17,7 +17,7 @@ test("three users work through nginx and two replicas on PostgreSQL", ["postgres
   const postgres = await Postgres.start(world);
   world.env.GPU_BROKER_STORE = postgres.url;
   await world.addHost("gpu1", { gpus: 2, project: "hidden" });
-  await world.approve({ nodes: ["gpu1"], accept_uploads: true, write_roots: ["results", "tables"] });
+  await world.approve({ nodes: ["gpu1"], accept_uploads: true, write_roots: ["results", "counts"] });
   world.write("jobs/train.py", "print('the server\\'s own code')");
   const ports = [freePort(), freePort()];
   const start = (index: number) => startReplica(world, `replica${index}`, ports[index]);
@@ -126,7 +126,7 @@ test("three users work through nginx and two replicas on PostgreSQL", ["postgres
 
   await t.step("after a restore, a job that had run is not run again, and its result is found", async () => {
     const blockers = await bob.json(["run", "--detach", "--gpu-count", "2", bob.script(`hold("backup")`)]);
-    const script = carol.script(`open("tables/ran", "a").write("x")\nopen("own.txt", "w").write("mine")`);
+    const script = carol.script(`open("counts/ran", "a").write("x")\nopen("own.txt", "w").write("mine")`);
     const { job_id } = await carol.json(["run", "--detach", "--queue", "--output-file", "logs/quiet.log", script]);
     const backup = await postgres.dump();
     world.release("backup");
@@ -135,7 +135,7 @@ test("three users work through nginx and two replicas on PostgreSQL", ["postgres
     await postgres.restore(backup);
     await start(0);
     const { jobs: [job] } = await carol.json(["wait", job_id]);
-    assert.deepEqual([job.attempt, read(join(job.output_dir, "own.txt")), read(world.path("tables/ran"))], [
+    assert.deepEqual([job.attempt, read(join(job.output_dir, "own.txt")), read(world.path("counts/ran"))], [
       1,
       "mine",
       "x",
