@@ -82,3 +82,8 @@ export function writeAtomic(path: string, text: string, mode = 0o644): void {
     throw error;
   }
 }
+
+/** The home folder and the file system's top hold far more than one project. */
+export function isHomeOrTop(folder: string): boolean {
+  return folder === "/" || folder === realPath(homeFolder());
+}

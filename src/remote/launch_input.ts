@@ -1,9 +1,10 @@
 import { join, relative } from "node:path";
-import { homeFolder, realPath, statOf } from "../base/paths.ts";
+import { isHomeOrTop, realPath, statOf } from "../base/paths.ts";
 import { quote } from "../base/text.ts";
 import { BrokerError, invalidArgument, orError } from "../errors/error.ts";
 import type { Entry } from "../jobs/request.ts";
 import { type EntryInput, resolveEntry } from "../jobs/submit/entry.ts";
+import { ranFromElsewhere } from "../jobs/submit/retry.ts";
 import type { CodeRules } from "../policy/code_rules.ts";
 import { isInside, isUnder, toPlace } from "../policy/place.ts";
 import { treeOnDisk } from "../workspace/snapshot/code_tree.ts";
@@ -18,16 +19,14 @@ export interface LaunchInput extends EntryInput {
 const IN_A_JOBS_FOLDER = /(^|\/)job-\d{8}T\d{6}Z-[a-z2-9]{10}(\/|$)/;
 
 export function checkIsCheckout(root: string): void {
-  if (root !== "/" && root !== realPath(homeFolder()) && statOf(root)?.isDirectory) return;
+  if (!isHomeOrTop(root) && statOf(root)?.isDirectory) return;
   throw invalidArgument(`${root} is not a project, so it is not sent.`, "Launch from the project's own folder.");
 }
 
 /** A retry runs this checkout's code under the job's id. Refuses while the job's own checkout is on this machine. */
 export function retryWarnings(root: string, id: string, { uploadedFrom }: { uploadedFrom?: string }): string[] {
   if (uploadedFrom !== undefined && realPath(uploadedFrom) === root) return [];
-  if (uploadedFrom !== undefined && statOf(uploadedFrom)) {
-    throw invalidArgument(`${id} ran from ${uploadedFrom}, where its code and files are.`, "Retry it from there.");
-  }
+  if (uploadedFrom !== undefined && statOf(uploadedFrom)) throw ranFromElsewhere(id, uploadedFrom);
   return [`It ran the code of ${uploadedFrom ?? "the server's own folder"} before, and now runs that of ${root}.`];
 }
 

@@ -32,6 +32,10 @@ const KEPT_CODE =
 /** What a retry may change. All else stays as it was. */
 export type RetryInput = Pick<JobInput, typeof CHANGEABLE[number] | "args" | "upload"> & { queue?: boolean };
 
+export function ranFromElsewhere(id: string, checkout: string): BrokerError {
+  return invalidArgument(`${id} ran from ${checkout}, where its code and files are.`, "Retry it from there.");
+}
+
 /** The job's request with the current code and the caller's changes. Refuses a job of another checkout. */
 export async function prepareRetry(
   context: JobContext,
@@ -40,9 +44,7 @@ export async function prepareRetry(
   input: RetryInput,
 ): Promise<CommonRequest> {
   const checkout = dirname(policyPath);
-  if (checkout !== dirname(policy.path) && statOf(checkout)) {
-    throw invalidArgument(`${jobId} ran from ${checkout}, where its code and files are.`, "Retry it from there.");
-  }
+  if (checkout !== dirname(policy.path) && statOf(checkout)) throw ranFromElsewhere(jobId, checkout);
   const changes = Object.fromEntries(
     CHANGEABLE.flatMap((name) => input[name] === undefined ? [] : [[name, input[name]]]),
   );

@@ -1,5 +1,5 @@
 import { join, relative } from "node:path";
-import { homeFolder, readTextIfExists, realPath, writeAtomic } from "../../../base/paths.ts";
+import { isHomeOrTop, readTextIfExists, writeAtomic } from "../../../base/paths.ts";
 import type { ClientName } from "../../../clients/configure.ts";
 import { invalidArgument } from "../../../errors/error.ts";
 import type { CodeRules } from "../../../policy/code_rules.ts";
@@ -29,7 +29,7 @@ export function withIgnored(policy: Pick<CodeRules, "root" | "settings">): { pat
 }
 
 export function checkIsProject(root: string): void {
-  if (root !== realPath(homeFolder()) && root !== "/") return;
+  if (!isHomeOrTop(root)) return;
   throw invalidArgument(`${root} is not a project.`, "Run `gpubroker init` in the project's own folder.");
 }
 
