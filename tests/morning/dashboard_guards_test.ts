@@ -170,5 +170,11 @@ test("under serve --http, a stored token's scope, ownership and revocation hold"
   await tab.go(`jobs/${job.job_id}`);
   await tab.shows("holding never");
   assert.ok(await tab.button("Stop").isDisabled(), "the job is another's");
+  const stop = await fetch(server.url.replace(/mcp$/, "ui/api/manage_gpu_job"), {
+    method: "POST",
+    headers: { Authorization: `Bearer ${runToken}`, "Content-Type": "application/json" },
+    body: JSON.stringify({ action: "stop", job_id: job.job_id }),
+  });
+  assert.match(await stop.text(), /belongs to another caller/);
   assert.equal(await server.kill("SIGTERM"), 0, "an open page does not keep a server from draining");
 });
