@@ -4,6 +4,7 @@ import { CODES } from "../src/errors/codes.ts";
 import { TOOLS } from "../src/tools/all.ts";
 import { inputSchemaOf } from "../src/tools/input_schema.ts";
 import type { AnyTool } from "../src/tools/tool.ts";
+import { commandReference } from "./command_reference.ts";
 
 const MARK = "<!-- Below this line, `deno task docs` writes the page from the source. -->\n";
 
@@ -23,6 +24,7 @@ const codeRows = Object.entries(CODES).map(([code, { retryable, meaning }]) =>
   `| \`${code}\` | ${retryable ? "yes" : "no"} | ${meaning} |\n`
 );
 const PAGES = {
+  "docs/commands.md": await commandReference(),
   "docs/tools.md": TOOLS.map(toolSection).join(""),
   "docs/errors.md": `\n| Code | Retryable | Meaning |\n|---|---|---|\n${codeRows.join("")}`,
 };
