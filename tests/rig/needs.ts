@@ -1,4 +1,5 @@
 import { join } from "node:path";
+import { skip } from "./skipped.ts";
 import { exists, list, REPO } from "./util.ts";
 
 /** `.ci/run` installs its conda environments and npm programs here. */
@@ -46,10 +47,9 @@ export type Need = keyof typeof PROGRAMS | "root";
 /** A test that is skipped, with the reason, on a machine that lacks what it needs. In CI nothing is skipped. */
 export function test(name: string, needs: Need[], fn: (t: Deno.TestContext) => void | Promise<void>): void {
   const missing = needs.filter((need) => need === "root" ? Deno.uid() !== 0 : !exists(PROGRAMS[need]));
-  const ignore = missing.length > 0 && !Deno.env.get("CI");
+  if (missing.length > 0 && !Deno.env.get("CI")) return skip(name, missing);
   Deno.test({
-    name: ignore ? `${name} (skipped: needs ${missing.join(", ")})` : name,
-    ignore,
+    name,
     sanitizeOps: false,
     sanitizeResources: false,
     fn: (t) => {

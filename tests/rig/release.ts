@@ -1,6 +1,7 @@
 import assert from "node:assert/strict";
 import { join } from "node:path";
 import { type Need, test } from "./needs.ts";
+import { skip } from "./skipped.ts";
 import { REPO, run } from "./util.ts";
 import type { World } from "./world.ts";
 
@@ -12,10 +13,7 @@ const hasRelease = await run(["git", "cat-file", "-e", `${RELEASE}^{commit}`], {
 
 /** A source archive or a shallow clone lacks the release. As for any other need, CI fails where others skip. */
 export function releaseTest(name: string, needs: Need[], fn: (t: Deno.TestContext) => Promise<void>): void {
-  if (!hasRelease && !Deno.env.get("CI")) {
-    Deno.test.ignore(`${name} (skipped: needs commit ${RELEASE} in the clone)`, fn);
-    return;
-  }
+  if (!hasRelease && !Deno.env.get("CI")) return skip(name, [`commit ${RELEASE} in the clone`]);
   test(name, needs, async (t) => {
     assert.ok(hasRelease, `CI must provide commit ${RELEASE}. In a shallow clone, run: git fetch --unshallow`);
     await fn(t);
