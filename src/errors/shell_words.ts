@@ -18,6 +18,7 @@ const PHRASES = new Map([
   ["Wait for it with wait_for_jobs, or `gpubroker wait`", "Wait for it with `gpubroker wait`"],
   ["Wait for it with wait_for_jobs", "Wait for it with `gpubroker wait`"],
   ["Set goal to min or max", "Add --goal min or --goal max"],
+  ["For the highest, set goal to max", "For the highest, add --goal max"],
   // Launching.
   [" in the project; an agent can ask for that with preview_policy_reload", " in the project"],
   ["Give one of script_path, module and command", "Give one of a script, a command and --module"],

@@ -331,6 +331,12 @@ test("models and reservations in the shell and on the dashboard", ["chromium"], 
     assert.equal((await world.cli(["infer", "chat", '{"do": "die"}'])).code, 1);
     await printed(["infer", "chat", "{}"]);
     const [{ reservation_id }] = (await world.json(["reservations"])).reservations;
+    for (const command of ["status", "stop"]) {
+      assert.match(
+        (await world.cli([command, "chat"])).stderr,
+        /not a job.*gpubroker reservations.*gpubroker release/s,
+      );
+    }
     assert.equal(await printed(["release", "chat"]), `${reservation_id} is released.\n`);
     assert.match(await printed(["release", "chat"]), /is not running/);
     assert.match(await new Response(rest).text(), /has begun\n\n.*started again\nthe server has begun\n$/);

@@ -48,7 +48,7 @@ test("a sweep is ranked by what its runs print, and says why a run is not", [], 
 
   await t.step("a goal or a placeholder that looks like a slip", async () => {
     const { warnings } = await world.json(["sweep", script, "--grid", "v=1", "--metric", "val_acc", "--", "1", "{w}"]);
-    assert.match(warnings.join(" "), /\{w\} is no key.*set goal to max/);
+    assert.match(warnings.join(" "), /\{w\} is no key.*add --goal max/);
   });
 
   await t.step("a name that no run has", async () => {

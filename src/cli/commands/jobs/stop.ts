@@ -18,6 +18,7 @@ import { confirmOrExit } from "../../render/prompt.ts";
 import { reportJobOrSweep } from "../../render/sweep_text.ts";
 import { type Session, withSession } from "../../session.ts";
 import { stopMany } from "./stop_many.ts";
+import { withWorkloadHint } from "./workload_hint.ts";
 
 const ASK_EVERY_MS = 200;
 
@@ -79,8 +80,9 @@ export function define(command: Command): void {
     }
     const result = await orError(session.call(manageGpuJob, { ...flags(), action: "stop", job_id }));
     if (result instanceof BrokerError) {
-      if (session.remote || (!(result instanceof StoreFault) && result.code !== "JOB_NOT_FOUND")) throw result;
-      return await stopOnHosts(command, result, await approvedTargets(session));
+      const why = await withWorkloadHint(session, job_id, result);
+      if (session.remote || (!(why instanceof StoreFault) && why.code !== "JOB_NOT_FOUND")) throw why;
+      return await stopOnHosts(command, why, await approvedTargets(session));
     }
     if (!("job_id" in result)) return await reportJobOrSweep(session, result);
     session.report({ ...await untilStopped(session, result), status: result.status, action: result.action }, jobLines);

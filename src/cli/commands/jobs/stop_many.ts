@@ -5,6 +5,7 @@ import { manageGpuJob } from "../../../tools/jobs/manage_gpu_job.ts";
 import { jobsTable } from "../../render/job_text.ts";
 import { errorLines, Exit, progress } from "../../render/output.ts";
 import type { Session } from "../../session.ts";
+import { withWorkloadHint } from "./workload_hint.ts";
 
 /** One id that is wrong keeps no other from being stopped. */
 export async function stopMany(
@@ -16,7 +17,7 @@ export async function stopMany(
   for (const [index, job_id] of ids.entries()) {
     progress(`stopping ${index + 1} of ${ids.length}`);
     const result = await orError(session.call(manageGpuJob, { ...flags, action: "stop", job_id }));
-    if (result instanceof BrokerError) errors.push(result.body);
+    if (result instanceof BrokerError) errors.push((await withWorkloadHint(session, job_id, result)).body);
     else if ("job_id" in result) asked.push(result);
     else sweeps.push(result);
   }
