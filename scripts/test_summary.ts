@@ -7,6 +7,7 @@ const OTHER_SUITES = [
   ["test:clients", "installs and runs Codex, Claude Code, Gemini CLI and opencode; needs root, tmux and iproute2"],
   ["test:cloud", "rents from Vast.ai or RunPod with your key, for under a dollar"],
   ["test:release", "builds the executable, and tries it and both npm installs"],
+  ["test:manual", "runs the examples of the whole manual, and not only those of its main pages"],
   ["chaos", "the fault campaign; needs root"],
   ["chaos:rentals", "the fault campaign for rentals; needs root"],
 ];

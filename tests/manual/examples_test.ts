@@ -18,6 +18,19 @@ const NEVER_RUN: Record<string, string> = {
   "docs/benchmarks.md": "the benchmarks take hours",
   "docs/architecture.md": "its block is a drawing",
 };
+/** Each launch costs about a second of CPU, so only `deno task test:manual` runs these pages. They are always parsed. */
+const LEFT_OUT_FOR_TIME = Deno.env.get("GPU_BROKER_TEST_WHOLE_MANUAL") ? [] : [
+  "README.md",
+  "docs/clients.md",
+  "docs/files.md",
+  "docs/from-gpu-mcp.md",
+  "docs/metrics.md",
+  "docs/queue.md",
+  "docs/restarts.md",
+  "docs/sharing.md",
+  "docs/troubleshooting.md",
+  "docs/uninstalling.md",
+];
 const LANGUAGES = ["sh", "console", "toml", "mcp", "text", "python"];
 
 /** Runs `check` on every block, so that one run names all the faults. */
@@ -107,7 +120,8 @@ test("every command line in the manual is accepted by the parser", [], async (t)
 test("the manual's commands work as written", [], async (t) => {
   // Enough GPUs for the jobs that earlier pages have left running.
   await using world = new World({ gpus: 16 });
-  for (const { path, blocks } of PAGES.filter(({ path }) => !NEVER_RUN[path])) {
+  for (const { path, blocks } of PAGES) {
+    if (NEVER_RUN[path] || LEFT_OUT_FOR_TIME.includes(path)) continue;
     const runnable = blocks.filter(({ language, mark }) => ["sh", "console"].includes(language) && mark !== "not run");
     if (runnable.length) await t.step(path, () => runPage(world, runnable.flatMap(stepsOf), STARTS[path]));
   }

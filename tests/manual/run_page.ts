@@ -34,7 +34,7 @@ function checkStep({ block, command, shown }: Step, status: string, output: stri
 }
 
 function installCommand(world: World): void {
-  const program = world.command.map((word) => `'${word}'`).join(" ");
+  const program = world.command.map((word) => `'${word.replaceAll("'", `'\\''`)}'`).join(" ");
   // There is no terminal in which a reader would answer "yes".
   const wrapper = `#!/bin/sh\n[ "$1" = approve-policy ] && set -- "$@" --yes\nexec ${program} "$@"\n`;
   put(join(world.local.bin, "gpubroker"), wrapper, 0o755);
