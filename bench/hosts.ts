@@ -8,7 +8,7 @@ import { multiplexed } from "./plain_ssh.ts";
 
 export async function manyHosts(): Promise<Figure[]> {
   await using world = new World();
-  const nodes = range(32).map((n) => `gpu${n}`);
+  const nodes = range(250).map((n) => `gpu${n}`);
   let ssh: string[] = [];
   for (const name of nodes) {
     await world.addHost(name, { gpus: 4 });
@@ -17,14 +17,14 @@ export async function manyHosts(): Promise<Figure[]> {
   await world.approve({ nodes });
   const agent = await world.agent();
   const queries = [gpuQuery(OPTIONAL_FIELDS), PROCESS_QUERY].map((query) => `nvidia-smi ${query.join(" ")}`).join("; ");
-  const [ours, baseline] = await alternate(15, [
+  const [ours, baseline] = await alternate(9, [
     () =>
       timed(async () => assert.ok((await agent.call("cluster_info")).nodes.every((node: Any) => node.gpus_free === 4))),
     () => timed(() => Promise.all(nodes.map((name) => run(["ssh", ...ssh, name, queries])))),
   ]);
   return [
-    { what: "cluster_info over 32 hosts, against parallel ssh", ours, baseline, unit: "ms", atMost: 1 },
-    { what: "peak memory of that broker", ours: peakMemoryMb(agent.pid), unit: "MB", atMost: 250 },
+    { what: "cluster_info over 250 hosts, against parallel ssh", ours, baseline, unit: "ms", atMost: 0.4 },
+    { what: "peak memory of that broker", ours: peakMemoryMb(agent.pid), unit: "MB", atMost: 300 },
     {
       what: "peak memory of the largest helper",
       ours: Math.max(...world.processes(/gpubroker-helper$/).map(peakMemoryMb)),

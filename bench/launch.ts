@@ -7,6 +7,8 @@ import { alternate, type Figure, now, pause, timed } from "./measure.ts";
 import { multiplexed } from "./plain_ssh.ts";
 
 export const TRIVIAL_JOB = "jobs/job.py";
+/** The pause before each launch and each baseline. An agent's own takes seconds. */
+export const THINKING_MS = 300;
 
 export interface Size {
   files: number;
@@ -14,7 +16,7 @@ export interface Size {
   megabytes?: number;
 }
 
-export const SIZES: [label: string, Size][] = [
+const SIZES: [label: string, Size][] = [
   ["2,000 files", { files: 2000 }],
   ["2,000 files of 100 MB in all", { files: 2000, megabytes: 100 }],
 ];
@@ -51,7 +53,7 @@ export async function projectOf(
 
 export async function runTrivialJob(agent: Agent): Promise<{ toStart: number; toResult: number }> {
   await agent.call("cluster_info");
-  await pause(30);
+  await pause(THINKING_MS);
   const began = now();
   const job = await agent.launch(TRIVIAL_JOB, { host: "gpu1", wait_sec: 30 });
   return { toStart: Number(job.log_tail) - began, toResult: now() - began };
@@ -65,11 +67,11 @@ async function launchIn(label: string, size: Size): Promise<Figure[]> {
   await pause(2100);
   let ours = { toStart: 0, toResult: 0 };
   let theirs = ours;
-  const [toStart, toResult, sshToStart, sshToResult] = await alternate(40, [
+  const [toStart, toResult, sshToStart, sshToResult] = await alternate(30, [
     async () => (ours = await runTrivialJob(agent)).toStart,
     () => Promise.resolve(ours.toResult),
     async () => {
-      await pause(30);
+      await pause(THINKING_MS);
       const began = now();
       const printed = await run(["ssh", ...ssh, "gpu1", "python3", world.path(TRIVIAL_JOB)]);
       theirs = { toStart: Number(printed) - began, toResult: now() - began };
@@ -83,14 +85,14 @@ async function launchIn(label: string, size: Size): Promise<Figure[]> {
       ours: toStart,
       baseline: sshToStart,
       unit: "ms",
-      atMost: 2,
+      atMost: 1.2,
     },
     {
       what: `tool call to a trivial job's result at ${label}, against ssh`,
       ours: toResult,
       baseline: sshToResult,
       unit: "ms",
-      atMost: size.files === 200 ? 2.5 : undefined,
+      atMost: size.files === 200 ? 1.5 : undefined,
     },
   ];
 }
@@ -134,6 +136,6 @@ export async function largeProject(): Promise<Figure[]> {
     ours,
     baseline,
     unit: "ms",
-    atMost: 12,
+    atMost: 1.5,
   }];
 }

@@ -1,5 +1,6 @@
 import { cluster } from "./cluster.ts";
 import { diagnosis } from "./diagnosis.ts";
+import { editLoop, preload } from "./edits.ts";
 import { environments } from "./environments.ts";
 import { following } from "./following.ts";
 import { halving } from "./halving.ts";
@@ -14,12 +15,14 @@ import { dependents, longLines } from "./queues.ts";
 import { readers } from "./readers.ts";
 import { rentalRequests, rentalStart } from "./rentals.ts";
 import { start } from "./start.ts";
-import { history, submission, utilization } from "./sweeps.ts";
+import { history, otherQueues, submission, utilization } from "./sweeps.ts";
 import { workspaces } from "./workspaces.ts";
 
 const BENCHMARKS: Record<string, () => Promise<Figure[]>> = {
   start,
   launch,
+  editLoop,
+  preload,
   postgres,
   largeProject,
   environments,
@@ -38,6 +41,7 @@ const BENCHMARKS: Record<string, () => Promise<Figure[]>> = {
   report,
   dashboard,
   utilization,
+  otherQueues,
   dependents,
   longLines,
   halving,

@@ -4,25 +4,37 @@ import { TOOLS } from "../tests/rig/needs.ts";
 import { exists, PYTHON, range, run, until } from "../tests/rig/util.ts";
 import { World } from "../tests/rig/world.ts";
 import { fill } from "./fill.ts";
-import { fillProject, projectOf, SIZES, TRIVIAL_JOB } from "./launch.ts";
+import { fillProject, projectOf, type Size, TRIVIAL_JOB } from "./launch.ts";
 import { alternate, type Figure, pause, timed } from "./measure.ts";
 
 const [JOBS, SLOTS] = [200, 8];
 const LOAD = { jobs: JOBS, slots: SLOTS };
 
+const LINKS_AND_SIZES: [label: string, Size, roundTripMs: number, target?: number][] = [
+  ["on loopback", { files: 200 }, 0, 99],
+  ["at 50 ms", { files: 200 }, 50, 97],
+  ["on loopback, with 2,000 files of 100 MB in all", { files: 2000, megabytes: 100 }, 0, 97],
+];
+
 export async function utilization(): Promise<Figure[]> {
   const figures: Figure[] = [];
-  for (const [label, size] of SIZES) {
+  for (const [label, size, roundTripMs, target] of LINKS_AND_SIZES) {
     const submit = async (world: World, script_path: string): Promise<void> => {
-      for (const name of ["a", "b"]) await world.addHost(name, { gpus: SLOTS / 2 });
+      for (const name of ["a", "b"]) await world.addHost(name, { gpus: SLOTS / 2, roundTripMs });
       await world.approve({ nodes: ["a", "b"] });
       await fillProject(world, size);
       await (await world.agent()).call("run_sweep", { script_path, runs: range(JOBS).map((n) => [`${n}`]) });
     };
     figures.push(
-      await fill(LOAD, `GPU time filled by 200 jobs of 2 s on 8 GPUs over 2 SSH hosts, at ${label}`, submit, 97),
+      await fill(LOAD, `GPU time filled by 200 jobs of 2 s on 8 GPUs over 2 SSH hosts, ${label}`, submit, target),
     );
   }
+  return figures;
+}
+
+/** The same load as `utilization`, with the local queues that are installed. */
+export async function otherQueues(): Promise<Figure[]> {
+  const figures: Figure[] = [];
   const inWorld = (world: World, command: string[]): Promise<string> =>
     run(command, {
       env: { ...world.env, TS_SOCKET: join(world.dir, "ts"), TMPDIR: world.dir, XDG_RUNTIME_DIR: world.dir },

@@ -51,6 +51,8 @@ export interface Placement {
   /** As the host spells them. */
   writable: string[];
   leftBehind: string[];
+  /** It was sent ahead, to take the GPUs of a run that was about to end. */
+  isFollower?: true;
   /** The file that notes this launch outside the store. */
   launchNote?: string;
   /** It was read from that note, after the store had forgotten the launch. */

@@ -4,6 +4,7 @@ import { keyOf } from "../base/hash.ts";
 import { Link } from "./channel/link.ts";
 import { LoginRefusals } from "./channel/login_refusals.ts";
 import type { Connection } from "./connection.ts";
+import { EndReports } from "./end_reports.ts";
 import { GpuReader } from "./gpus/reader.ts";
 import type { Node } from "./node.ts";
 import { DirectRunner } from "./runners/direct/runner.ts";
@@ -78,7 +79,12 @@ export class Fleet {
   #connect(target: Target): Entry {
     const refusalFile = join(this.stateFolder, "refused_logins", keyOf(connectionKey(target), 24));
     const link = new Link(target, () => this.loginTo(target), new LoginRefusals(refusalFile, () => this.#askedAt));
-    const connection = { link, gpus: new GpuReader(target.id, link), hints: { count: 0 } };
+    const connection = {
+      link,
+      gpus: new GpuReader(target.id, link),
+      ends: new EndReports(link.events),
+      hints: { count: 0 },
+    };
     const closing = new AbortController();
     (async (): Promise<void> => {
       for await (const _ of runnerFor(target, connection).changes(closing.signal)) {

@@ -3,16 +3,17 @@
 from __future__ import annotations
 
 import os
-import select
 import shutil
+import socket
 import subprocess
 import time
+from collections.abc import Generator
 
 from . import procs
 from .files import names_in, read_text
 from .host import PACKAGE, Host, user_name
 from .run import lease
-from .wire import Call, Json, Refusal
+from .wire import Call, Json, Pause, Refusal
 
 # WSL2 and container runtimes keep nvidia-smi in folders that an SSH login has no PATH to.
 EXTRA_FOLDERS = ["/usr/lib/wsl/lib", "/usr/local/nvidia/bin", "/usr/bin"]
@@ -36,45 +37,65 @@ def _command(host: Host) -> list[str]:
     return [found]
 
 
-def nvidia_smi(host: Host, call: Call) -> Json:
-    command = _command(host)
-    give_up = time.monotonic() + call.args["timeout_sec"]
-    hung = Refusal("GPU_UNAVAILABLE", "nvidia-smi does not answer", "The driver is hung; the host may need a reboot.")
-    # A hung nvidia-smi cannot be killed. It inherits this lock, so no others pile up behind it.
-    lock = procs.await_name(f"nvidia-smi {host.state}", lambda: time.monotonic() > give_up)
-    if lock is None:
-        raise hung
-    children = [
-        subprocess.Popen([*command, *query], stdout=subprocess.PIPE, stderr=subprocess.STDOUT, pass_fds=[lock.fileno()])
-        for query in call.args["queries"]
-    ]
+def _await_lock(host: Host, give_up: float) -> Generator[Pause, None, socket.socket]:
+    name, next_thaw = f"nvidia-smi {host.state}", time.monotonic() + 1
+    while not (lock := procs.claim_name(name)):
+        if time.monotonic() > give_up:
+            raise TimeoutError
+        if time.monotonic() > next_thaw:
+            next_thaw = time.monotonic() + 1
+            procs.thaw_claimant(name)
+        yield Pause(0.005, None)
+    return lock
+
+
+def _await_output(child: subprocess.Popen[bytes], give_up: float) -> Generator[Pause, None, Json]:
+    assert child.stdout
+    fd, text = child.stdout.fileno(), b""
+    os.set_blocking(fd, False)
+    while time.monotonic() < give_up:
+        try:
+            chunk = os.read(fd, 65536)
+        except BlockingIOError:
+            yield Pause(give_up - time.monotonic(), fd)
+            continue
+        text += chunk
+        if not chunk and child.poll() is not None:
+            return {"text": text.decode(errors="replace"), "exit_code": child.returncode}
+        if not chunk:
+            yield Pause(0.001, None)
+    raise TimeoutError
+
+
+def nvidia_smi(host: Host, call: Call) -> Generator[Pause, None, Json]:
+    """Also has the leases of the GPUs in `uuids`, as they are afterwards."""
+    command, give_up = _command(host), time.monotonic() + call.args["timeout_sec"]
+    children: list[subprocess.Popen[bytes]] = []
     outputs = []
     try:
+        # A hung nvidia-smi cannot be killed. It inherits this lock, so no others pile up behind it.
+        with (yield from _await_lock(host, give_up)) as lock:
+            for query in call.args["queries"]:
+                pipes: Json = {"stdin": subprocess.DEVNULL, "stdout": subprocess.PIPE, "stderr": subprocess.STDOUT}
+                children.append(subprocess.Popen([*command, *query], pass_fds=[lock.fileno()], **pipes))
         for child in children:
-            assert child.stdout
-            text = _read_until(child.stdout.fileno(), give_up)
-            outputs.append(
-                {"text": text.decode(errors="replace"), "exit_code": child.wait(give_up + 1 - time.monotonic())}
-            )
-    except (TimeoutError, subprocess.TimeoutExpired):
+            outputs.append((yield from _await_output(child, give_up)))
+    except TimeoutError:
+        hint = "The driver is hung; the host may need a reboot."
+        raise Refusal("GPU_UNAVAILABLE", "nvidia-smi does not answer", hint) from None
+    finally:
         for child in children:
             child.kill()
-        raise hung from None
-    finally:
-        lock.close()
+            assert child.stdout
+            child.stdout.close()
     memory = {line.split(":")[0]: int(line.split()[1]) for line in read_text("/proc/meminfo").splitlines()[:3]}
-    visible = os.environ.get("CUDA_VISIBLE_DEVICES")
-    return {"outputs": outputs, "load_avg": os.getloadavg()[0], "memory_kib": memory, "visible_devices": visible}
-
-
-def _read_until(fd: int, give_up: float) -> bytes:
-    text = b""
-    while select.select([fd], [], [], max(give_up - time.monotonic(), 0))[0]:
-        chunk = os.read(fd, 65536)
-        if not chunk:
-            return text
-        text += chunk
-    raise TimeoutError
+    return {
+        "outputs": outputs,
+        "load_avg": os.getloadavg()[0],
+        "memory_kib": memory,
+        "visible_devices": os.environ.get("CUDA_VISIBLE_DEVICES"),
+        "holders": leases(host, call),
+    }
 
 
 def leases(_host: Host, call: Call) -> dict[str, Json]:

@@ -6,9 +6,9 @@ from collections.abc import Callable
 
 from . import checkup, clean, gpus, host, modules, prune, rental
 from .environment import cuda, installers, state
-from .folder import collect, layouts, make, metric_files
+from .folder import blobs, collect, layouts, make, metric_files
 from .inference import models, tasks
-from .run import cores, find, runs
+from .run import cores, end_report, find, runs
 from .slurm import jobs, queries, start, submit
 from .sync import incoming, outgoing, trees, watch, workspace
 from .wire import Call
@@ -24,6 +24,7 @@ QUICK: dict[str, Op] = {
     "stop": runs.stop,
     "read": runs.read,
     "mark_home": runs.mark_home,
+    "nvidia_smi": gpus.nvidia_smi,
     "leases": gpus.leases,
     "processes": gpus.processes,
     "signal_process": gpus.signal_process,
@@ -47,14 +48,15 @@ QUICK: dict[str, Op] = {
 # Each answered by a forked worker, except on a transfer channel, which does one thing at a time.
 SLOW: dict[str, Op] = {
     "start": runs.start,
+    "report_end": end_report.report_end,
     "find_runs": find.find_runs,
     "sees": host.sees,
     "checkup": checkup.checkup,
-    "nvidia_smi": gpus.nvidia_smi,
-    "missing_blobs": trees.missing_blobs,
-    "put_blobs": trees.put_blobs,
+    "missing_blobs": blobs.missing_blobs,
+    "put_blobs": blobs.put_blobs,
     "build_tree": trees.build_tree,
     "put_layout": layouts.put_layout,
+    "amend_layout": layouts.amend_layout,
     "make_spare": make.make_spare,
     "collect": collect.collect,
     "find_metric_files": metric_files.find_metric_files,

@@ -107,6 +107,12 @@ def fork_member(run_id: str) -> int:
     return pid
 
 
+def make_member(pid: int, run_id: str) -> None:
+    """Gives the run's tag to a process that has no children yet."""
+    with suppress(ValueError, OSError):
+        resource.prlimit(pid, RLIMIT_LOCKS, (_tag(run_id), resource.getrlimit(RLIMIT_LOCKS)[1]))
+
+
 def member_test(run_id: str) -> Callable[[int], bool]:
     tag, variable = f" {_tag(run_id)} ", f"{RUN_VARIABLE}={run_id}\0"
     return lambda pid: tag in read_text(f"/proc/{pid}/limits") or variable in read_text(f"/proc/{pid}/environ")
@@ -161,6 +167,11 @@ def thaw_holders(files: Collection[str]) -> None:
             send_signal(found.pid, found.start_time, signal.SIGCONT)
 
 
+def address_of(name: str) -> str:
+    """Where the socket of `claim_name` is."""
+    return f"\0{_socket_name(name)}"
+
+
 def _socket_name(name: str) -> str:
     return f"gpubroker-{hashlib.sha256(name.encode()).hexdigest()[:40]}"
 
@@ -186,7 +197,7 @@ def claim_name(name: str) -> socket.socket | None:
     """A lock that needs no file and ends with the last process that holds it. None when it is taken."""
     lock = socket.socket(socket.AF_UNIX)
     try:
-        lock.bind(f"\0{_socket_name(name)}")
+        lock.bind(address_of(name))
     except OSError:
         lock.close()
         return None

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import ast
-import compileall
 import json
 import os
 import re
@@ -76,8 +75,20 @@ def scan(path: str) -> dict[str, object]:
     return {"syntax_error": None, "shell_outs": shell_outs[:20]}
 
 
-if __name__ == "__main__":
+def _compile_guard() -> None:
+    """Jobs cannot write byte code for the guard, and compiling it at every start would slow each launch."""
+    folder = os.path.join(os.path.dirname(__file__), "site")
+    if not os.path.exists(f"{folder}/__pycache__/sitecustomize.{sys.implementation.cache_tag}.pyc"):
+        import compileall
+
+        compileall.compile_dir(folder, quiet=2)
+
+
+def main(path: str) -> dict[str, object]:
     warnings.simplefilter("ignore")
-    # Jobs cannot write byte code for the guard, and compiling it at every start would slow each launch.
-    compileall.compile_dir(os.path.join(os.path.dirname(__file__), "site"), quiet=2)
-    print(json.dumps(scan(sys.argv[1])))
+    _compile_guard()
+    return scan(path)
+
+
+if __name__ == "__main__":
+    print(json.dumps(main(sys.argv[1])))

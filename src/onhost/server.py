@@ -16,11 +16,14 @@ from typing import NamedTuple
 from . import procs
 from .host import Host
 from .ops import QUICK, SLOW, Op
-from .run import runs
+from .run import runs, standby
+from .run.end_report import AwaitedEnds
+from .run.interpreter import can_wait_for
 from .run.watcher import Watcher
-from .wire import Call, Json, Pause, Refusal, send, take_frame, write_all
+from .wire import NO_REQUEST, Call, Json, Pause, Refusal, send, take_frame, write_all
 
 RECOVERY_INTERVAL_SEC = 5
+STANDBY_DELAY_SEC = 0.1
 # These start programs that load the helper's files anew. A job whose guard is missing would run without one.
 NEED_FILES = ("start", "slurm_start", "scan")
 
@@ -36,6 +39,8 @@ class Worker(NamedTuple):
     call: Call
     pid: int
     output: bytearray
+    # It has waited for this request, and is no child of the helper.
+    is_standby: bool = False
 
 
 class Sleeper(NamedTuple):
@@ -50,7 +55,9 @@ class Server:
         self.host = host
         self.installation = installation
         self.poller = select.poll()
-        self.watcher = Watcher(host, self.poller)
+        self.watcher = Watcher(host, self.poller, self._on_run_change)
+        self.ends = AwaitedEnds(host)
+        self.has_started_job = False
         self.workers: dict[int, Worker] = {}
         self.unreaped: set[int] = set()
         # Calls that wait for something: an op that yields is resumed when its pause is over.
@@ -69,6 +76,8 @@ class Server:
                 self._resume(call, result)
                 return
             call.reply(result)
+            for work in call.afterwards:
+                work()
             if call.op in ("inspect", "report_or_forbid"):
                 for state in result if isinstance(result, list) else [result]:
                     if isinstance(state, dict) and state["state"] == "alive":
@@ -105,8 +114,41 @@ class Server:
             finally:
                 os._exit(0)
         os.close(writer)
-        self.workers[reader] = Worker(call, pid, bytearray())
-        self.poller.register(reader, select.POLLIN)
+        self._listen_to(reader, Worker(call, pid, bytearray()))
+
+    def _listen_to(self, fd: int, worker: Worker) -> None:
+        self.workers[fd] = worker
+        self.poller.register(fd, select.POLLIN)
+
+    def _start(self, call: Call) -> None:
+        if found := standby.hand_over(self.host, call):
+            self._listen_to(found[0], Worker(call, found[1], bytearray(), is_standby=True))
+        else:
+            self._fork(runs.start, call)
+
+    def _make_standby(self, start: Call) -> Generator[Pause, None, None]:
+        spec = start.args["spec"]
+        # A helper that starts one job serves one command. After any start, a short job's end goes first.
+        if not spec["waiting"]["preload"]:
+            if not self.has_started_job or "follows" in spec:
+                return
+            yield Pause(STANDBY_DELAY_SEC, None)
+        args = {**start.args, "kind": standby.kind_of(spec)}
+        self._fork(standby.wait_for_next_job, Call({"id": NO_REQUEST, "op": "standby", "args": args}, b""))
+
+    def _after_start(self, call: Call, state: object) -> None:
+        spec = call.args["spec"]
+        self.watcher.watch(spec["id"])
+        if state not in ("alive", "over"):
+            self.ends.drop(spec["id"])
+        elif "waiting" in spec and can_wait_for(spec):
+            self._resume(Call({"id": NO_REQUEST, "op": "standby", "args": {}}, b""), self._make_standby(call))
+            self.has_started_job = True
+
+    def _on_run_change(self, run_id: str) -> None:
+        send(1, {"event": "changed", "run_id": run_id})
+        if call := self.ends.take(run_id):
+            self._fork(SLOW[call.op], call)
 
     def _has_files(self, call: Call) -> bool:
         """If some are missing, the broker is told to repeat the request with the sources as its body."""
@@ -125,7 +167,11 @@ class Server:
     def _on_request(self, call: Call) -> None:
         if call.op in NEED_FILES and not self._has_files(call):
             return
-        if call.op in QUICK:
+        if call.op == "start":
+            self._start(call)
+        elif call.op == "report_end":
+            self.ends.add(call)
+        elif call.op in QUICK:
             self._perform(QUICK[call.op], call)
         elif self.for_transfers:
             self.host.note_activity()
@@ -155,20 +201,31 @@ class Server:
 
     def _on_worker_output(self, fd: int) -> None:
         worker = self.workers[fd]
-        chunk = os.read(fd, 1 << 20)
+        try:
+            chunk = os.read(fd, 1 << 20)
+        except ConnectionResetError:  # The waiting processes have taken another request, or have gone.
+            chunk = b""
         worker.output.extend(chunk)
         if chunk:
             return
         self.poller.unregister(fd)
         os.close(fd)
         del self.workers[fd]
-        self.unreaped.add(worker.pid)
-        if take_frame(bytearray(worker.output)):
+        if not worker.is_standby:
+            self.unreaped.add(worker.pid)
+        frame = take_frame(bytearray(worker.output))
+        if worker.call.id == NO_REQUEST:
+            return
+        if frame:
             write_all(1, bytes(worker.output))
+        elif worker.is_standby:
+            # This is safe even if they had started the run, because an id starts at most once.
+            self._fork(runs.start, worker.call)
+            return
         else:
             worker.call.fail(Refusal("NODE_UNREACHABLE", "a helper process was killed", "Try again."))
         if worker.call.op == "start":
-            self.watcher.watch(worker.call.args["spec"]["id"])
+            self._after_start(worker.call, frame and frame[0].get("result", {}).get("state"))
 
     def _timeout_ms(self) -> float:
         wakes = [sleeper.wake - time.monotonic() for sleeper in self.sleepers]
@@ -176,6 +233,7 @@ class Server:
 
     def _on_time(self, ready: list[int]) -> None:
         self.watcher.tick()
+        self.ends.drop_overdue()
         self.unreaped = {pid for pid in self.unreaped if not os.waitpid(pid, os.WNOHANG)[0]}
         sleepers, self.sleepers = self.sleepers, []
         for sleeper in sleepers:

@@ -1,9 +1,11 @@
 import init from "./__init__.py" with { type: "text" };
+import boot from "./boot.py" with { type: "text" };
 import checkup from "./checkup.py" with { type: "text" };
 import clean from "./clean.py" with { type: "text" };
 import environmentInit from "./environment/__init__.py" with { type: "text" };
 import environmentBuild from "./environment/build.py" with { type: "text" };
 import environmentCuda from "./environment/cuda.py" with { type: "text" };
+import environmentImports from "./environment/imports.py" with { type: "text" };
 import environmentInstallers from "./environment/installers.py" with { type: "text" };
 import environmentOutput from "./environment/output.py" with { type: "text" };
 import environmentProject from "./environment/project.py" with { type: "text" };
@@ -14,6 +16,7 @@ import environmentWithConda from "./environment/with_conda.py" with { type: "tex
 import environmentWithUv from "./environment/with_uv.py" with { type: "text" };
 import files from "./files.py" with { type: "text" };
 import folderInit from "./folder/__init__.py" with { type: "text" };
+import folderBlobs from "./folder/blobs.py" with { type: "text" };
 import folderBorrow from "./folder/borrow.py" with { type: "text" };
 import folderCarry from "./folder/carry.py" with { type: "text" };
 import folderCollect from "./folder/collect.py" with { type: "text" };
@@ -47,21 +50,28 @@ import procs from "./procs.py" with { type: "text" };
 import prune from "./prune.py" with { type: "text" };
 import relay from "./relay.py" with { type: "text" };
 import rental from "./rental.py" with { type: "text" };
+import rentalTimer from "./rental_timer.py" with { type: "text" };
 import reserve from "./reserve.py" with { type: "text" };
 import runInit from "./run/__init__.py" with { type: "text" };
 import runActivity from "./run/activity.py" with { type: "text" };
 import runGpuUse from "./run/gpu_use.py" with { type: "text" };
 import runHeard from "./run/heard.py" with { type: "text" };
+import runInterpreter from "./run/interpreter.py" with { type: "text" };
 import siteHeard from "./site/_gpubroker_heard.py" with { type: "text" };
 import runListeners from "./run/listeners.py" with { type: "text" };
 import runShare from "./run/share.py" with { type: "text" };
+import runStandby from "./run/standby.py" with { type: "text" };
 import siteShare from "./site/_gpubroker_share.py" with { type: "text" };
+import siteWaiting from "./site/_gpubroker_waiting.py" with { type: "text" };
+import siteWriters from "./site/_gpubroker_writers.py" with { type: "text" };
 import runCaches from "./run/caches.py" with { type: "text" };
 import runCores from "./run/cores.py" with { type: "text" };
+import runEndReport from "./run/end_report.py" with { type: "text" };
 import runLandlock from "./run/landlock.py" with { type: "text" };
 import runLaunch from "./run/launch.py" with { type: "text" };
 import runConclusion from "./run/conclusion.py" with { type: "text" };
 import runFind from "./run/find.py" with { type: "text" };
+import runFollower from "./run/follower.py" with { type: "text" };
 import runStartup from "./run/startup.py" with { type: "text" };
 import runLease from "./run/lease.py" with { type: "text" };
 import runReaper from "./run/reaper.py" with { type: "text" };
@@ -70,12 +80,14 @@ import runRuns from "./run/runs.py" with { type: "text" };
 import runSupervisor from "./run/supervisor.py" with { type: "text" };
 import runWatcher from "./run/watcher.py" with { type: "text" };
 import scan from "./scan.py" with { type: "text" };
+import selftest from "./selftest.py" with { type: "text" };
 import server from "./server.py" with { type: "text" };
 import simulatedSmi from "./simulated_smi.sh" with { type: "text" };
 import siteGpubrokerBorrowed from "./site/_gpubroker_borrowed.py" with { type: "text" };
 import siteGpubrokerDevices from "./site/_gpubroker_devices.py" with { type: "text" };
 import siteGpubrokerGuard from "./site/_gpubroker_guard.py" with { type: "text" };
 import siteGpubrokerPaths from "./site/_gpubroker_paths.py" with { type: "text" };
+import sitePreload from "./site/_gpubroker_preload.py" with { type: "text" };
 import siteGpubrokerPublished from "./site/_gpubroker_published.py" with { type: "text" };
 import siteSitecustomize from "./site/sitecustomize.py" with { type: "text" };
 import slurmInit from "./slurm/__init__.py" with { type: "text" };
@@ -103,11 +115,13 @@ import wire from "./wire.py" with { type: "text" };
 /** The helper, by path within its package. */
 export const HELPER_SOURCES: Record<string, string> = {
   "__init__.py": init,
+  "boot.py": boot,
   "checkup.py": checkup,
   "clean.py": clean,
   "environment/__init__.py": environmentInit,
   "environment/build.py": environmentBuild,
   "environment/cuda.py": environmentCuda,
+  "environment/imports.py": environmentImports,
   "environment/installers.py": environmentInstallers,
   "environment/output.py": environmentOutput,
   "environment/project.py": environmentProject,
@@ -118,6 +132,7 @@ export const HELPER_SOURCES: Record<string, string> = {
   "environment/with_uv.py": environmentWithUv,
   "files.py": files,
   "folder/__init__.py": folderInit,
+  "folder/blobs.py": folderBlobs,
   "folder/borrow.py": folderBorrow,
   "folder/carry.py": folderCarry,
   "folder/collect.py": folderCollect,
@@ -151,19 +166,24 @@ export const HELPER_SOURCES: Record<string, string> = {
   "prune.py": prune,
   "relay.py": relay,
   "rental.py": rental,
+  "rental_timer.py": rentalTimer,
   "reserve.py": reserve,
   "run/__init__.py": runInit,
   "run/activity.py": runActivity,
   "run/gpu_use.py": runGpuUse,
   "run/heard.py": runHeard,
+  "run/interpreter.py": runInterpreter,
   "run/listeners.py": runListeners,
   "run/share.py": runShare,
+  "run/standby.py": runStandby,
   "run/caches.py": runCaches,
   "run/cores.py": runCores,
+  "run/end_report.py": runEndReport,
   "run/landlock.py": runLandlock,
   "run/launch.py": runLaunch,
   "run/conclusion.py": runConclusion,
   "run/find.py": runFind,
+  "run/follower.py": runFollower,
   "run/startup.py": runStartup,
   "run/lease.py": runLease,
   "run/reaper.py": runReaper,
@@ -172,15 +192,19 @@ export const HELPER_SOURCES: Record<string, string> = {
   "run/supervisor.py": runSupervisor,
   "run/watcher.py": runWatcher,
   "scan.py": scan,
+  "selftest.py": selftest,
   "server.py": server,
   "simulated_smi.sh": simulatedSmi,
   "site/_gpubroker_borrowed.py": siteGpubrokerBorrowed,
   "site/_gpubroker_devices.py": siteGpubrokerDevices,
   "site/_gpubroker_guard.py": siteGpubrokerGuard,
   "site/_gpubroker_paths.py": siteGpubrokerPaths,
+  "site/_gpubroker_preload.py": sitePreload,
   "site/_gpubroker_published.py": siteGpubrokerPublished,
   "site/_gpubroker_heard.py": siteHeard,
   "site/_gpubroker_share.py": siteShare,
+  "site/_gpubroker_waiting.py": siteWaiting,
+  "site/_gpubroker_writers.py": siteWriters,
   "site/sitecustomize.py": siteSitecustomize,
   "slurm/__init__.py": slurmInit,
   "slurm/batch.py": slurmBatch,

@@ -7,10 +7,13 @@ import json
 import os
 import select
 import struct
+from collections.abc import Callable
 from typing import Any, NamedTuple
 
 Json = dict[str, Any]
 LENGTHS = struct.Struct(">II")
+# The id of a call that the helper makes to itself. The broker hears nothing of it.
+NO_REQUEST = 0
 
 
 class Pause(NamedTuple):
@@ -88,6 +91,14 @@ class Call:
         self.stall_sec: int = header.get("stall_sec", 0)
         self.fd = 1
         self.answered = False
+        # Slow work that the answer does not depend on. It is done once the answer has gone.
+        self.afterwards: list[Callable[[], None]] = []
+
+    def inner(self, args: Json) -> Call:
+        """The call for another op, whose result becomes part of this one's answer."""
+        inner = Call({"id": self.id, "op": self.op, "args": args}, b"")
+        inner.afterwards = self.afterwards
+        return inner
 
     def emit(self, body: bytes) -> None:
         """Sends a piece of a streamed answer. An empty one only shows that the helper is still working."""
@@ -100,7 +111,7 @@ class Call:
         self._answer({"error": describe(error)}, b"")
 
     def _answer(self, fields: Json, body: bytes) -> None:
-        if self.answered:
+        if self.answered or (self.id == NO_REQUEST and self.fd == 1):
             return
         self.answered = True
         try:

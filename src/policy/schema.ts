@@ -149,6 +149,7 @@ export const settingsSchema = z.strictObject({
   allowed_env: z.array(text).default([]),
   allowed_commands: z.array(text.regex(/^\S+$/, "must be one word, without arguments")).default([]),
   fetch_exclude: z.array(text).default([]),
+  preload: z.array(text.regex(/^[A-Za-z_]\w*(\.\w+)*$/, 'must be the name of a module, such as "torch"')).default([]),
   python: text.optional(),
   max_gpus: count.optional(),
   max_job_sec: count.max(YEAR_SEC).optional(),

@@ -9,7 +9,7 @@ import { isInside } from "../policy/place.ts";
 import { type Db, insert } from "../store/db.ts";
 import { MAX_BLOBS, MAX_NAMED_PATHS, uploadCode } from "../tools/remote/upload_code.ts";
 import { staysInside } from "../workspace/snapshot/check_upload.ts";
-import { emptyFolders } from "../workspace/snapshot/install.ts";
+import { emptyFolders } from "../workspace/snapshot/layout.ts";
 import { bySize, loadBlobs, type Manifest, type Snapshot, type SnapshotFile } from "../workspace/snapshot/store.ts";
 import { projectRoots, type Snapshots } from "../workspace/snapshot/take.ts";
 import { MAX_UPLOAD_BYTES, type Receipt, type SentCode, timedFilesOf } from "../workspace/snapshot/uploads.ts";

@@ -1,9 +1,42 @@
 import { quote } from "../base/text.ts";
 import { BrokerError, invalidArgument } from "../errors/error.ts";
+import type { Channel } from "../nodes/channel/channel.ts";
 import type { ScanFindings } from "../nodes/channel/replies/files.ts";
 import type { Node } from "../nodes/node.ts";
 import type { Policy } from "../policy/parse.ts";
+import { loadBlobs } from "./snapshot/store.ts";
 import type { StagedProject, StageServices } from "./stage.ts";
+
+/** A larger script is scanned once the snapshot has brought it. */
+const MAX_SENT_BYTES = 64 * 1024;
+
+/** The interpreter that the last script on each connection was scanned with. */
+const lastPython = new WeakMap<Channel, string>();
+
+async function findingsFor(
+  node: Node,
+  args: { python: string; hash: string; key: string },
+  read?: () => Promise<Uint8Array>,
+): Promise<ScanFindings> {
+  const { memo } = await node.link.channel();
+  const scan = async (): Promise<ScanFindings> =>
+    await node.link.request("scan", { ...args, modules: node.runner.modules }, { body: await read?.() });
+  return await memo.get(`scan ${args.python} ${args.hash}`, scan) as ScanFindings;
+}
+
+/** Has the script scanned while its snapshot is still on the way, on the guess that the interpreter is the last one. */
+export async function scanAhead(
+  services: StageServices,
+  node: Node,
+  snapshotId: string,
+  script: string,
+): Promise<void> {
+  const python = lastPython.get(await node.link.channel());
+  const file = python && (await services.snapshots.manifest(snapshotId)).files.find(([path]) => path === script);
+  if (!file || file[3] === 0 || file[3] > MAX_SENT_BYTES) return;
+  const read = async (): Promise<Uint8Array> => (await loadBlobs(services.db, [file]))[0];
+  await findingsFor(node, { python, hash: file[1], key: "none" }, read);
+}
 
 /** The static layer of the guard, for the entry script alone. */
 export async function scanScript(
@@ -18,12 +51,8 @@ export async function scanScript(
       "Move it out of a worktree or an environment.",
     );
   }
-  const args = { python: staged.python, hash, key: staged.key, modules: node.runner.modules };
-  const channel = await node.link.channel();
-  const findings = await channel.memo.get(
-    `scan ${staged.python} ${args.hash}`,
-    () => node.link.request("scan", args),
-  ) as ScanFindings;
+  lastPython.set(await node.link.channel(), staged.python);
+  const findings = await findingsFor(node, { python: staged.python, hash, key: staged.key });
   if (findings.syntax_error) {
     const { line, message } = findings.syntax_error;
     throw new BrokerError("GUARD_VIOLATION", `${script}:${line}: syntax error: ${message}`, {

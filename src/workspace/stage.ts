@@ -11,7 +11,8 @@ import { notifyVariable } from "../policy/variables.ts";
 import type { Db } from "../store/db.ts";
 import { storeId } from "../store/migrations.ts";
 import { findPython } from "./interpreter.ts";
-import { installLayout, installTree } from "./snapshot/install.ts";
+import { installTree } from "./snapshot/install.ts";
+import { installLayout } from "./snapshot/layout.ts";
 import { PROBE_PREFIX } from "./snapshot/list.ts";
 import type { Manifest } from "./snapshot/store.ts";
 import { projectRoots, type Snapshots } from "./snapshot/take.ts";
@@ -44,6 +45,8 @@ export interface StageServices {
   stateFolder: string;
 }
 
+type BuiltPython = { folder: string; python: string };
+
 export interface StageRequest {
   policy: Policy;
   snapshotId: string;
@@ -53,7 +56,9 @@ export interface StageRequest {
   pathInputs?: Place[];
   /** Output folders among `inputs` in which a run went on writing after it was given up, each with that run's id. */
   outdated?: { path: Place; id: string }[];
-  environment?: { folder: string; python: string } | null;
+  environment?: BuiltPython | null | Promise<BuiltPython | null>;
+  /** For a node that has yet to be chosen. Until this resolves, nothing large is sent to it, and no data. */
+  goAhead?: Promise<void>;
   /** The same for runs of one sweep, which need not each ask the host about unchanged data. */
   sweepKey?: string | null;
   onProgress?(what: string, done: number, total: number): void;
@@ -107,7 +112,7 @@ async function sendData(
   services: StageServices,
   node: Node,
   { policy, inputs = [], outdated = [], sweepKey, onProgress }: StageRequest,
-  { workspace, manifest }: { workspace: string; manifest: Manifest },
+  { workspace, manifest, mayChange }: { workspace: string; manifest: Manifest; mayChange: Promise<unknown> },
 ): Promise<string[]> {
   const pair = {
     node,
@@ -118,14 +123,19 @@ async function sendData(
     onProgress: (done: number, total: number) => onProgress?.("data", done, total),
   };
   const data = [...policy.settings.data_roots.filter(isInside), ...manifest.large];
+  if (outdated.length) await mayChange;
   for (const folder of outdated) await node.link.request("drop_outdated", { workspace, ...folder });
   const secrets = await node.link.inTurn(
     sweepKey ?? randomToken(12),
-    () => updateWorkspace(pair, { data, inputs, sweepKey }),
+    () => updateWorkspace(pair, { data, inputs, sweepKey, mayChange }),
   );
   const roots = projectRoots(policy);
   const isWorthNaming = (path: string): boolean => path !== ".git" && !roots.some((root) => isWithin(root, path));
   return [...manifest.others.filter(isWorthNaming), ...secrets];
+}
+
+async function pythonFor(node: Node, request: StageRequest, { isShared }: { isShared: boolean }): Promise<string> {
+  return (await request.environment)?.python ?? await findPython(node, request.policy, { isShared });
 }
 
 /** With `jobId`, the run gets a working folder of its own. Without it, the run works in the read-only snapshot. */
@@ -139,17 +149,26 @@ export async function stageProject(services: StageServices, node: Node, request:
   const key = keyOf([snapshotId, base, write_roots, output_roots, data_roots, cache_roots, ...inputs]);
   const onBytes = (done: number, total: number): void => onProgress?.("code", done, total);
   const linked = (): string[] => [...projectRoots(policy), ...manifest.large, ...(workspace ? [] : manifest.others)];
-  const [python] = await Promise.all([
-    request.environment?.python ?? findPython(node, policy, { isShared: !workspace }),
+  const { goAhead } = request;
+  const installing = Promise.all([
+    pythonFor(node, request, { isShared: !workspace }),
     jobId
-      ? installLayout(services.db, node.link, { key, policy, manifest, base, isShared: !workspace, inputs }, onBytes)
+      ? installLayout(services.db, node.link, { key, policy, manifest, base, isShared: !workspace, inputs }, {
+        onBytes,
+        goAhead,
+      })
       : installTree(services.db, node.link, { key, manifest, linked: linked(), base }, onBytes),
+    goAhead,
+  ]);
+  const [[python], leftAtHome] = await Promise.all([
+    installing,
+    workspace ? sendData(services, node, request, { workspace, manifest, mayChange: installing }) : [],
   ]);
   const tree = jobId ? join(state, "work", jobId, "root", folderNameOf(policy, manifest)) : join(state, "trees", key);
-  const leftAtHome = workspace ? await sendData(services, node, request, { workspace, manifest }) : [];
   const leftBehind = [...manifest.upload?.leftBehind ?? [], ...leftAtHome];
   const { confinement } = node.target;
-  return { ...place, key, tree, python, environment: request.environment?.folder, leftBehind, confinement };
+  const environment = (await request.environment)?.folder;
+  return { ...place, key, tree, python, environment, leftBehind, confinement };
 }
 
 /** The part of a run's spec that confines it to what the policy allows. */

@@ -91,6 +91,8 @@ export interface SshHostOptions {
   under?: string[];
   sshd?: string;
   sshConfig?: string;
+  /** Delays the link by this much, there and back. */
+  roundTripMs?: number;
   env?: Record<string, string>;
   port?: number;
   hostKey?: string;

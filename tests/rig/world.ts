@@ -16,6 +16,7 @@ import {
   kill,
   list,
   put,
+  PYTHON,
   type Ran,
   read,
   REPO,
@@ -96,7 +97,9 @@ export class World {
     const host = new SshHost(this, name, options);
     this.hosts.push(host);
     await host.start();
-    this.addSshAlias(name, host.port, `${options.sshConfig ?? ""}\n${options.user ? "User guest" : ""}`);
+    const { sshConfig, user, roundTripMs } = options;
+    const delay = roundTripMs && `ProxyCommand ${PYTHON} ${REPO}/tests/rig/slow_link.py %h %p ${roundTripMs}`;
+    this.addSshAlias(name, host.port, [sshConfig, user && "User guest", delay].filter(Boolean).join("\n"));
     return host;
   }
 

@@ -6,6 +6,7 @@ import { BrokerError, orError } from "../../errors/error.ts";
 import { placementOf } from "../../jobs/attempt.ts";
 import { keepLeavingSilentHosts } from "../../jobs/restart/silence.ts";
 import { QUEUE_TASK } from "../../jobs/schedule/environment.ts";
+import { keepSendingFollowers } from "../../jobs/schedule/followers.ts";
 import { pruneLaunchNotes } from "../../jobs/schedule/launch_notes.ts";
 import { advanceQueue } from "../../jobs/schedule/queue.ts";
 import {
@@ -83,6 +84,7 @@ export async function reconcile(broker: Broker, lacking: Map<string, string[]>, 
 
   const isQueued = stamp !== null;
   if (isQueued) {
+    keepSendingFollowers(broker, active);
     tasks.offer("tend queue", { everyMs: TEND_EVERY_MS }, () => noteQueueTended(db, ref.policyPath));
     tasks.offer("unpark", { everyMs: UNPARK_EVERY_MS }, () => db.transaction(unparkForgotten));
     const placed = ofProject.filter(({ phase }) => phase.stage === "placed");

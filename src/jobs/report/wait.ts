@@ -1,3 +1,4 @@
+import { hasAllFiles } from "../../nodes/end_reports.ts";
 import type { Attempt } from "../attempt.ts";
 import type { JobContext } from "../context.ts";
 import { keepFollowing } from "../track/follow.ts";
@@ -12,6 +13,14 @@ export interface Glance<T> {
 
 /** What other processes record is found by asking the store. */
 const STORE_POLL_MS = 100;
+
+/** Whether its files are home in less time than it takes the keeper to notice. */
+function isQuickToFetch({ fleet }: JobContext, { phase }: Attempt): boolean {
+  if (phase.stage !== "over" || !phase.placement) return false;
+  const { workspace, target, runId } = phase.placement;
+  const report = fleet.node(target).ends.get(runId);
+  return !workspace || Boolean(report?.changes && hasAllFiles(report.changes.files, report));
+}
 
 /** Looks until it is done or time is up, and returns the last look. */
 export async function waitFor<T>(
@@ -29,8 +38,7 @@ export async function waitFor<T>(
       context.report("keeper", error);
     }
     keepFollowing(context, now.active);
-    // On a host that shares the project this takes a moment, which is less than it takes the keeper to notice.
-    keepFetching(context, now.active.filter(({ phase }) => phase.stage === "over" && !phase.placement?.workspace));
+    keepFetching(context, now.active.filter((attempt) => isQuickToFetch(context, attempt)));
     await context.activity.waitSince(seen, Math.min(STORE_POLL_MS, deadline - Date.now()), signal);
   }
 }

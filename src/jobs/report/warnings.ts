@@ -1,4 +1,4 @@
-import { formatDuration, plural, shorten } from "../../base/text.ts";
+import { formatDuration, plural, printable, shorten } from "../../base/text.ts";
 import { overuseText } from "../../nodes/gpus/shares.ts";
 import { type Attempt, placementOf } from "../attempt.ts";
 import { isMoved } from "../request.ts";
@@ -33,6 +33,8 @@ function aboutStart(attempt: Attempt): string[] {
     } of the last one, which had not come home and are not on this host.`,
     withheld &&
     `The job did not get its inputs' ${withheld}. The host lacks that, or the code has a file of that name.`,
+    started?.preload_fault &&
+    `The job started without the policy's preload, because ${shorten(printable(started.preload_fault), 200)}.`,
     placementOf(attempt)?.hasNewerInputs &&
     "An input has run again since the last attempt began, and this one has its new files.",
     placementOf(attempt)?.hasCpuTorch && "The environment's torch has no CUDA, so it cannot use the job's GPU.",

@@ -1,5 +1,6 @@
 import { shorten } from "../../base/text.ts";
 import { type BrokerError, toBrokerError } from "../../errors/error.ts";
+import type { Node } from "../../nodes/node.ts";
 import { noFreeGpu } from "../../nodes/runners/offer.ts";
 import { findTarget } from "../../nodes/target.ts";
 import type { Policy } from "../../policy/parse.ts";
@@ -39,11 +40,13 @@ export async function judgeEarly(context: JobContext, demand: Demand): Promise<V
   return await judge(context.db, context.rules.anywhere, demand);
 }
 
-async function tryNodes(
+/** With `only`, just that node is tried, and what earlier jobs wait for is known already. */
+export async function tryNodes(
   context: JobContext,
   policy: Policy,
   attempt: Attempt,
   options: DispatchOptions,
+  only?: { node: Node; taken: Set<string> },
 ): Promise<Blocked | "done" | "again"> {
   const { request, owner } = attempt;
   if (await recoverLaunch(context, policy, attempt)) return "done";
@@ -51,11 +54,12 @@ async function tryNodes(
   checkUnder(policy, "write_roots", request.outputDir);
   checkUnder(policy, "output_roots", request.log);
   const all = await context.targets(policy, request.access);
-  const nodes = (request.host ? [findTarget(all, request.host)] : all).map((target) => context.fleet.node(target));
+  const allowed = request.host ? [findTarget(all, request.host)] : all;
+  const nodes = allowed.filter(({ id }) => id === (only?.node.id ?? id)).map((target) => context.fleet.node(target));
   const verdict = await judgeEarly(context, { policy, owner, gpuCount: totalGpus(request), attempt });
   if (verdict.kind === "refuse") return { error: verdict.error, isFinal: true, wants: [] };
   if (verdict.kind === "wait") return { ...verdict, isFinal: false, wants: verdict.wants ?? [] };
-  const taken = await spokenFor(context.db, attempt);
+  const taken = only?.taken ?? await spokenFor(context.db, attempt);
   for (const uuid of options.promised ?? []) taken.add(uuid);
   if (taken.has(PROJECT_LIMIT) && request.gpuCount > 0) {
     return { error: noFreeGpu("An earlier job in the queue is waiting for max_gpus."), isFinal: false, wants: [] };

@@ -1,3 +1,4 @@
+import { Memo } from "../../base/collections.ts";
 import { BrokerError, orError } from "../../errors/error.ts";
 import type { Built, EnvironmentState } from "../../nodes/channel/replies/environment.ts";
 import type { Node } from "../../nodes/node.ts";
@@ -25,6 +26,7 @@ export interface CannotBuild {
 /** Sorts the nodes that could run an attempt by whether they have its environment, and has one of the others build it. */
 export class EnvironmentSearch {
   readonly #lacking: { environment: NodeEnvironment; state: EnvironmentState; isFree: boolean }[] = [];
+  readonly #states = new Memo<[NodeEnvironment | null, EnvironmentState | BrokerError | null]>();
   #isOnBusyNode = false;
 
   constructor(
@@ -38,11 +40,26 @@ export class EnvironmentSearch {
     return this.#lacking.some(({ isFree }) => isFree);
   }
 
+  /** Each node is asked once. */
+  #stateOn(node: Node): Promise<[NodeEnvironment | null, EnvironmentState | BrokerError | null]> {
+    return this.#states.get(node.id, async () => {
+      const need = environmentNeedOf(this.attempt.request);
+      const environment = await NodeEnvironment.of(this.context, this.policy, node, need);
+      return [environment, environment && await orError(environment.state())];
+    });
+  }
+
+  /** Null if the node needs none. Rejects in all the cases in which `look` gives no environment. */
+  async readyOn(node: Node): Promise<Built | null> {
+    const [, state] = await this.#stateOn(node);
+    if (state instanceof BrokerError || (state && state.state !== "ready")) throw new Error(`${node.id} is not ready`);
+    return state;
+  }
+
   /** Null if the node needs none, and "lacking" if it has yet to build it. The error is that of a failed build. */
   async look(node: Node, { isFree }: { isFree: boolean }): Promise<Built | null | "lacking" | BrokerError> {
     const { request } = this.attempt;
-    const environment = await NodeEnvironment.of(this.context, this.policy, node, environmentNeedOf(request));
-    const state = environment && await orError(environment.state());
+    const [environment, state] = await this.#stateOn(node);
     if (state instanceof BrokerError) return state;
     if (!environment || !state || state.state === "ready") {
       this.#isOnBusyNode ||= !isFree;

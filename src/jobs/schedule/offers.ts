@@ -12,8 +12,9 @@ import { judge } from "./admission.ts";
 import { withClaim } from "./claim.ts";
 import { EnvironmentSearch } from "./environment.ts";
 import { type Answer, askNodes, combinedRefusal } from "./placement.ts";
+import { EarlyPreparations } from "./prepare.ts";
 import { forRentingJob } from "./renting.ts";
-import { startOn } from "./start.ts";
+import { startOn, type StartOptions } from "./start.ts";
 
 /** Why an attempt has not started. */
 export interface Blocked extends Pick<Waiting, "wantsRental" | "rentalFault"> {
@@ -33,7 +34,7 @@ export interface Blocked extends Pick<Waiting, "wantsRental" | "rentalFault"> {
   isUndecided?: boolean;
 }
 
-export interface DispatchOptions {
+export interface DispatchOptions extends Omit<StartOptions, "preparation"> {
   /** The caller has the attempt's claim. */
   isClaimed?: boolean;
   surveys?: SurveyCache;
@@ -108,26 +109,43 @@ export async function tryOffers(
   context: JobContext,
   policy: Policy,
   attempt: Attempt,
-  { nodes, needs, taken, passedOver }: Search,
+  search: Search,
+  options: DispatchOptions,
+): Promise<Blocked | "done" | "again"> {
+  const [environments, early] = [new EnvironmentSearch(context, policy, attempt), new EarlyPreparations()];
+  try {
+    if (options.isClaimed) await early.begin(context, policy, attempt, search.nodes, environments);
+    return await takeOffers(context, policy, attempt, { ...search, environments, early }, options);
+  } finally {
+    early.giveUp();
+  }
+}
+
+async function takeOffers(
+  context: JobContext,
+  policy: Policy,
+  attempt: Attempt,
+  { nodes, needs, taken, passedOver, environments, early }: Search & {
+    environments: EnvironmentSearch;
+    early: EarlyPreparations;
+  },
   options: DispatchOptions,
 ): Promise<Blocked | "done" | "again"> {
   const { request } = attempt;
   const claiming = <T>(work: () => Promise<T>): Promise<T | null> =>
     options.isClaimed ? work() : withClaim(context.db, attempt.id, work);
-  const environments = new EnvironmentSearch(context, policy, attempt);
   const surveys = options.surveys ?? new SurveyCache(policy.settings);
   const [faults, refusals] = [[...passedOver], [] as BrokerError[]];
   let mayGetOurs = false;
   // The GPUs that it waits for, on nodes with its environment and on nodes without.
   const [wants, wantsAfterBuild]: string[][] = [[], []];
   const patienceMs = options.isClaimed ? LAUNCH_PATIENCE_MS : QUEUE_PATIENCE_MS;
+  const asking = { spokenFor: taken, surveys, askedAt: attempt.createdAt, endingRun: options.follows?.id };
   let isUndecided = false;
   for (const tier of inOrderOfTrying(nodes, request)) {
     // A free host of our own is worth a build, even if a rental or a cluster has the environment.
     if (environments.isLackedByFreeNode) break;
-    for await (
-      const answer of askNodes(tier, needs, { spokenFor: taken, surveys, askedAt: attempt.createdAt }, patienceMs)
-    ) {
+    for await (const answer of askNodes(tier, needs, asking, patienceMs)) {
       const admitted = await underRules(context, policy, attempt, answer);
       const offer = request.rent ? await forRentingJob(context.db, policy, attempt, admitted) : admitted;
       const { refusal } = offer;
@@ -152,10 +170,15 @@ export async function tryOffers(
       for (const uuid of chosen) options.promised?.add(uuid);
       if (chosen.length) options.onChosen?.();
       const result = await claiming(() =>
-        startOn(context, policy, attempt, { ...offer, environment, needs })
+        startOn(context, policy, attempt, { ...offer, environment, needs }, {
+          ...options,
+          preparation: early.of(offer.node),
+        })
       ).finally(() => {
         surveys.forget(offer.node.target);
-        for (const uuid of chosen) options.promised?.delete(uuid);
+        for (const uuid of chosen) {
+          options.promised?.delete(uuid);
+        }
       }) ?? "done";
       if (typeof result === "string") return result;
       if (result.code === "GUARD_VIOLATION") throw result;

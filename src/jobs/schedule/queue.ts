@@ -112,7 +112,7 @@ async function firstTurns(db: Db, policyPath: string, singles: SingleJobs): Prom
 }
 
 /** The submitter's variables that the job must be given, and that this process lacks or has another value of. */
-function lackingVariables({ settings }: Policy, { request }: Attempt): string[] {
+export function lackingVariables({ settings }: Policy, { request }: Attempt): string[] {
   const { present, absent } = policyVariables(settings);
   const isForwarded = (mark: string): boolean => [...present, ...absent].includes(nameIn(mark));
   return (request.variableMarks ?? request.forwarded).filter((mark) => isForwarded(mark) && !hasVariable(mark));

@@ -1,5 +1,6 @@
 import { basename, join } from "node:path";
 import { keyOf } from "../../base/hash.ts";
+import { paced } from "../../base/pace.ts";
 import type { GpuCandidate } from "../../nodes/runners/offer.ts";
 import type { JobFiles, RunSpec } from "../../nodes/runners/run.ts";
 import type { Policy } from "../../policy/parse.ts";
@@ -18,6 +19,9 @@ import {
 import { longestGrace } from "../submit/conduct.ts";
 import { metricsFileOf } from "../submit/request.ts";
 import type { Carried, CarriedFiles } from "./carried.ts";
+
+/** How long a Python that was started ahead waits for the next job. */
+const [WAIT_MS, WAIT_WITH_PRELOAD_MS] = [120_000, 600_000];
 
 /** Tells a project's own leases from others', without showing its path to every user of the host. */
 export function projectKey(project: string): string {
@@ -71,6 +75,7 @@ export function jobSpec(
 ): RunSpec {
   const onHost = (place: Place): string => pathOf(place, staged.base, staged.home);
   const outputDir = onHost(request.outputDir);
+  const { preload } = policy.settings;
   const { plain } = policyVariables(policy.settings, nodeId);
   const { shareVramGb, minVramGb, aboveVramGb = 0 } = needsOf(request);
   const env: Record<string, string> = {
@@ -131,6 +136,7 @@ export function jobSpec(
       }
       : undefined,
     share_vram_gb: shareVramGb,
+    waiting: { preload, idle_sec: paced(preload.length ? WAIT_WITH_PRELOAD_MS : WAIT_MS) / 1000 },
     ...timeLimits(policy, request),
     checkpoint_signal: checkpointSignalOf(request),
     stall_sec: request.stallSec,

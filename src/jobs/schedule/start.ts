@@ -1,27 +1,26 @@
 import { randomToken } from "../../base/ids.ts";
 import { shorten } from "../../base/text.ts";
 import { BrokerError, orError } from "../../errors/error.ts";
+import type { EndQuery } from "../../nodes/channel/replies/end.ts";
 import type { Built } from "../../nodes/channel/replies/environment.ts";
 import { SurveyCache } from "../../nodes/gpus/survey_cache.ts";
 import type { Needs } from "../../nodes/runners/offer.ts";
 import type { RunSpec } from "../../nodes/runners/run.ts";
 import { noteUsedHost } from "../../nodes/used_hosts.ts";
 import type { Policy } from "../../policy/parse.ts";
-import { isInside } from "../../policy/place.ts";
 import { policyVariables } from "../../policy/variables.ts";
 import type { Queries } from "../../store/db.ts";
-import { scanScript } from "../../workspace/scan.ts";
-import { fetchedRoots, type StagedProject, stageProject, uploadText } from "../../workspace/stage.ts";
+import { fetchedRoots, type StagedProject } from "../../workspace/stage.ts";
 import type { Attempt, Placement, Waiting } from "../attempt.ts";
 import type { JobContext } from "../context.ts";
 import { totalGpus } from "../request.ts";
 import { getAttempt, nextInLane, runsAt, saveChange, spokenFor } from "../store.ts";
 import { recordNoReport, recordState } from "../track/follow.ts";
 import { judgeAtCommit } from "./admission.ts";
-import { type CarriedFiles, carriedFiles, inputsRecord } from "./carried.ts";
+import { carriedFiles, inputsRecord } from "./carried.ts";
 import { launchNoteOf, noteLaunch } from "./launch_notes.ts";
 import { type Answer, askNode } from "./placement.ts";
-import { showProgress } from "./progress.ts";
+import { Preparation, QUICK_STAGING_MS } from "./prepare.ts";
 import { offerPruning } from "./prune_host.ts";
 import { jobSpec } from "./run_spec.ts";
 
@@ -31,48 +30,16 @@ export type Accepted = Extract<Answer, { candidates: unknown }> & { environment:
 /** "again" means that nothing speaks against the node, but that the attempt must be placed afresh. */
 export type StartResult = "done" | "again" | BrokerError;
 
-const QUICK_STAGING_MS = 1000;
-const MAX_NAMED_LEFT_BEHIND = 12;
-
-async function prepare(
-  context: JobContext,
-  policy: Policy,
-  attempt: Attempt,
-  { node, candidates, environment }: Accepted,
-  carried: CarriedFiles,
-): Promise<StagedProject> {
-  const { snapshotId, inputs, entry, gpuCount } = attempt.request;
-  const jobs = [...carried.inputs, ...(carried.earlier ? [carried.earlier] : [])].filter(({ outputDir }) =>
-    isInside(outputDir)
-  );
-  const outdated = jobs.flatMap(({ outputDir, leftRuns }) =>
-    leftRuns.filter((run) => run.node === node.id).map(({ runId }) => ({ path: outputDir, id: runId }))
-  );
-  // While it uploads, the job keeps its place in line for just the GPUs that it is about to take.
-  const wants = candidates.slice(0, gpuCount).map(({ uuid }) => uuid);
-  let progress = `preparation of ${node.id}`;
-  const reporter = setInterval(() => showProgress(context.db, attempt, progress, wants), 500);
-  try {
-    const staged = await stageProject(context, node, {
-      policy,
-      snapshotId,
-      jobId: attempt.jobId,
-      environment,
-      inputs: [...inputs, ...jobs.map(({ outputDir }) => outputDir)],
-      pathInputs: inputs,
-      outdated,
-      // Offered again after a retry, and each day, which keeps the host from pruning it.
-      sweepKey: attempt.sweepId && `${attempt.sweepId} ${attempt.request.preparedAt} ${new Date().getUTCDate()}`,
-      onProgress: (what, done, total) => progress = uploadText(node, what, done, total),
-    });
-    if (!entry.isCommand && !entry.shell) {
-      await scanScript(context, node, { policy, snapshotId, staged, script: entry.file });
-    }
-    return staged;
-  } finally {
-    clearInterval(reporter);
-  }
+export interface StartOptions {
+  /** The node's preparation, if it has begun already. */
+  preparation?: Preparation;
+  /** The run whose GPUs the attempt waits for on the node. */
+  follows?: RunSpec["follows"];
+  /** How long the caller will wait for the job's end. */
+  endWaitSec?: number;
 }
+
+const MAX_NAMED_LEFT_BEHIND = 12;
 
 function placementFor(
   policy: Policy,
@@ -92,11 +59,17 @@ function placementFor(
     hasEnvironment: environment !== null || undefined,
     hasCpuTorch: (spec.gpu_count > 0 && environment?.torch?.cuda === null) || undefined,
     sharedGpu: spec.share_vram_gb ? spec.gpu_candidates[0].uuid : undefined,
+    isFollower: spec.follows && true,
     workspace: staged.workspace,
     roots: fetchedRoots(policy),
     writable: [...spec.write_roots, ...spec.cache_roots],
     leftBehind: more > 0 ? [...named, `… and ${more} more`] : named,
   };
+}
+
+function endQueryOf({ request }: Attempt, { workspace, roots, folder }: Placement, waitSec: number): EndQuery {
+  const fetch = workspace ? { workspace, roots, output_dir: request.outputDir, exclude: folder!.exclude } : null;
+  return { wait_sec: waitSec, fetch };
 }
 
 /** Gives a place in line to the next of its sweep or lane, so that no later job slips in before that one has been tried. */
@@ -143,11 +116,14 @@ export async function startOn(
   policy: Policy,
   attempt: Attempt,
   offer: Accepted,
+  { preparation, follows, endWaitSec }: StartOptions,
 ): Promise<StartResult> {
   const { node } = offer;
   const began = Date.now();
   const carried = await carriedFiles(context.db, attempt);
-  const staged = await orError(prepare(context, policy, attempt, offer, carried));
+  preparation ??= new Preparation(context, policy, attempt, node, { environment: offer.environment, carried });
+  const wants = offer.candidates.slice(0, attempt.request.gpuCount).map(({ uuid }) => uuid);
+  const staged = await orError(preparation.finish(wants));
   if (staged instanceof BrokerError) return staged;
   let { candidates } = offer;
   if (Date.now() - began > QUICK_STAGING_MS) {
@@ -164,7 +140,7 @@ export async function startOn(
     candidates = renewed.candidates;
   }
   const runId = `${attempt.id}-${randomToken(4)}`;
-  const spec = jobSpec(policy, attempt, staged, { nodeId: node.id, runId, candidates, carried });
+  const spec = { ...jobSpec(policy, attempt, staged, { nodeId: node.id, runId, candidates, carried }), follows };
   try {
     noteUsedHost(context.stateFolder, node.target);
   } catch (error) {
@@ -180,7 +156,9 @@ export async function startOn(
   // If the reply is lost, the run may have started or not. The host then reports it, or forbids it for good.
   const { forwarded, variableMarks } = attempt.request;
   const { secrets } = policyVariables(policy.settings, node.id, variableMarks && forwarded);
-  const state = await orError(node.runner.start(spec, secrets).catch(() => node.runner.reportOrForbid(spec.id)));
+  // The host takes the job's files out of its folder unasked, which a job that may have gone on elsewhere forbids.
+  const end = endWaitSec && !spec.may_be_left ? endQueryOf(placed, placement, endWaitSec) : undefined;
+  const state = await orError(node.runner.start(spec, secrets, end).catch(() => node.runner.reportOrForbid(spec.id)));
   if (state instanceof BrokerError) {
     // The run may have started, so the attempt stays on this node until the host answers.
     await recordNoReport(context, node, placed, state);

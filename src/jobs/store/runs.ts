@@ -53,6 +53,12 @@ export function runsWith(db: Queries, sweepId: string, lifecycles: Lifecycle[], 
   return selectAttempts(db, condition, [sweepId, ...lifecycles, limit]);
 }
 
+/** The succeeded runs that were submitted last. */
+export function lastSucceededRuns(db: Queries, sweepId: string, limit: number): Promise<Attempt[]> {
+  const condition = "sweep_id = ? AND latest = 1 AND lifecycle = 'succeeded' ORDER BY seq DESC LIMIT ?";
+  return selectAttempts(db, condition, [sweepId, limit]);
+}
+
 export function hasSucceededRun(db: Queries, sweepId: string): Promise<boolean> {
   return hasAttempt(db, "sweep_id = ? AND latest = 1 AND lifecycle = 'succeeded'", [sweepId]);
 }

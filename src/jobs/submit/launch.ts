@@ -47,6 +47,8 @@ export interface LaunchOptions {
   key: RequestKey | null;
   /** When the caller must have an answer. The launch goes on after it. */
   deadline: number;
+  /** How long the caller will then wait for the job's end. */
+  endWaitSec?: number;
 }
 
 /** Such a job may queue, because nobody is there to launch it again when its turn comes. */
@@ -65,11 +67,16 @@ async function withUnsharedLog(tx: Queries, { request, jobId, policyPath }: NewA
 }
 
 /** A job that may not queue is refused only once every node has answered. Meanwhile the others are asked again. */
-async function tryAtLaunch(context: JobContext, policy: Policy, attempt: Attempt): Promise<Blocked | null> {
-  let blocked = await tryToStart(context, policy, attempt, { isClaimed: true });
+async function tryAtLaunch(
+  context: JobContext,
+  attempt: Attempt,
+  { policy, endWaitSec }: LaunchOptions,
+): Promise<Blocked | null> {
+  const options = { isClaimed: true, endWaitSec };
+  let blocked = await tryToStart(context, policy, attempt, options);
   while (blocked?.isUndecided && !attempt.request.queue) {
     if ((await recordBlocked(context, attempt, blocked)).phase.stage !== "waiting") return null;
-    blocked = await tryToStart(context, await context.policy.forNewWork(), attempt, { isClaimed: true });
+    blocked = await tryToStart(context, await context.policy.forNewWork(), attempt, options);
   }
   return blocked;
 }
@@ -94,8 +101,9 @@ async function refusalAtLaunch(
 export async function submit(
   context: JobContext,
   fresh: NewAttempt,
-  { policy, key, deadline }: LaunchOptions,
+  options: LaunchOptions,
 ): Promise<Attempt | null> {
+  const { key, deadline } = options;
   const { db } = context;
   const token = newClaimToken();
   const attempt = await db.transaction(async (tx) => {
@@ -115,7 +123,7 @@ export async function submit(
   let isCallerWaiting = true;
   let isWithdrawing = false;
   const trying = holdingClaim(db, attempt.id, token, async () => {
-    const blocked = await tryAtLaunch(context, policy, attempt);
+    const blocked = await tryAtLaunch(context, attempt, options);
     if (!blocked) return;
     const refusal = await refusalAtLaunch(db, attempt, blocked);
     isWithdrawing = isCallerWaiting && refusal !== null;

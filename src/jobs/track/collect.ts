@@ -74,7 +74,8 @@ export async function collectOwnFiles(
     return { emptyFolders: [], warnings: [] };
   }
   const moment = await momentOf(db, attempt);
-  const collected = await node.link.request("collect", { id: placement.runId, moment, again });
+  const reported = moment === "end" && !again ? node.ends.take(placement.runId, "collected") : null;
+  const collected = reported ?? await node.link.request("collect", { id: placement.runId, moment, again });
   if (!collected) return null;
   // Recorded before any of the files is fetched, so that none can be at home and not on the list.
   const files = { own: collected.own, deleted: collected.deleted ?? {} };

@@ -163,11 +163,23 @@ export async function refresh(context: JobContext, attempts: Attempt[]): Promise
     .flat();
 }
 
+function isClaimed({ claimedUntil }: Attempt): boolean {
+  return claimedUntil >= Date.now();
+}
+
+/** Whether the host is about to say of the run, unasked, all that a question would find out. */
+function isAboutToReport(node: Node, attempt: Attempt): boolean {
+  const { lifecycle, placement, started } = attempt.phase as Placed;
+  if (lifecycle === "stopping") return false;
+  return started ? node.ends.isDueSoon(placement.runId) : Boolean(placement.isFollower) && isClaimed(attempt);
+}
+
 /** Keeps the store up to date for these attempts' nodes, in the background, for as long as it is called. */
 export function keepFollowing(context: JobContext, attempts: Attempt[]): void {
-  for (const [key, node, group] of byNode(context, attempts)) {
+  for (const [key, node, onNode] of byNode(context, attempts)) {
+    const group = onNode.filter((attempt) => !isAboutToReport(node, attempt));
     const [first] = group;
-    const isClaimed = ({ claimedUntil }: Attempt): boolean => claimedUntil >= Date.now();
+    if (!first) continue;
     const reasons = group.map((attempt) =>
       `${placementOf(attempt)!.runId} ${attempt.phase.lifecycle} ${isClaimed(attempt)}`
     );
@@ -177,7 +189,8 @@ export function keepFollowing(context: JobContext, attempts: Attempt[]): void {
     }, async () => {
       const all = await placedOn(context.db, node.id, first);
       const here = all.filter((attempt) => connectionKey(placementOf(attempt)!.target) === key);
-      if (here.length) await refreshOnNode(context, node, here);
+      const due = here.filter((attempt) => !isAboutToReport(node, attempt));
+      if (due.length) await refreshOnNode(context, node, due);
     });
   }
 }

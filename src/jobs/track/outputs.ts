@@ -101,7 +101,9 @@ async function bringOnce(context: JobContext, attempt: Attempt, options: BringOp
   if (attempt.phase.stage !== "over" || unsettled) return null;
   if (collection?.finalFiles) await saveOwnFiles(context.db, attempt, collection.finalFiles, { isFinal: true });
   // The files are home even if a full host cannot note it. `clean` goes by the store.
-  const unmarked = await orError(node.runner.markFetched(placement.runId));
+  const marking = orError(node.runner.markFetched(placement.runId));
+  // The caller who has been told of the end does not wait for this either.
+  const unmarked = node.ends.get(placement.runId) ? null : await marking;
   if (unmarked && unmarked.code !== "DISK_FULL") throw unmarked;
   if (!collection && attempt.phase.outputs === "pending") {
     return { outputs: "lost", outputsError: folderGone(placement) };

@@ -1,7 +1,7 @@
 import { basename, dirname } from "node:path";
 import { shorten } from "../../base/text.ts";
 import { toBrokerError } from "../../errors/error.ts";
-import type { MetricFile } from "../../nodes/channel/replies/files.ts";
+import type { MetricFile, MetricFiles } from "../../nodes/channel/replies/files.ts";
 import type { Node } from "../../nodes/node.ts";
 import type { RunState } from "../../nodes/runners/run.ts";
 import type { Db } from "../../store/db.ts";
@@ -47,10 +47,10 @@ function isSearchDue(state: Seen, { ranking }: JobRequest): boolean {
   return true;
 }
 
-async function search(node: Node, state: Seen): Promise<{ files: MetricFile[]; is_empty: boolean }> {
+async function search(node: Node, state: Seen): Promise<MetricFiles> {
   const isOver = state.state === "over";
   const args = { id: state.id, is_over: isOver, is_last_use: isOver && !state.outcome.successor };
-  return await node.link.request("find_metric_files", args);
+  return (isOver && node.ends.get(state.id)?.metric_files) || await node.link.request("find_metric_files", args);
 }
 
 function readerFor(name: string, { metricPatterns }: JobRequest): [SourceKind, Reader] {

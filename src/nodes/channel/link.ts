@@ -119,6 +119,10 @@ export class Link {
     }
   }
 
+  isInTurn(key: string): boolean {
+    return this.#turns.has(key);
+  }
+
   /** Bulk data has channels of its own, so that `stop` never waits behind it. */
   async transfer<T>(name: Lane, work: (channel: Channel) => Promise<T>): Promise<T> {
     await this.channel();

@@ -1,10 +1,11 @@
 import type { RunSpec, RunState } from "../runners/run.ts";
+import type { EndQuery, EndReply } from "./replies/end.ts";
 import type { Built, EnvironmentState } from "./replies/environment.ts";
 import type {
   Changes,
   Collected,
   LocalFile,
-  MetricFile,
+  MetricFiles,
   ScanFindings,
   Synced,
   SyncedEntry,
@@ -46,13 +47,15 @@ export interface Operations {
   clean(args: CleanRequest): HostSpace;
 
   // GPUs
-  nvidia_smi(args: { queries: string[][]; timeout_sec: number }): RawReading;
+  nvidia_smi(args: { queries: string[][]; uuids: string[]; timeout_sec: number }): RawReading;
   leases(args: { uuids: string[] }): Record<string, Holder | undefined>;
   processes(args: { pids: number[]; run_ids: string[] }): HostProcess[];
   signal_process(args: { process: HostProcess; signal: number }): boolean;
 
   // Runs
   start(args: { spec: RunSpec; secrets: Record<string, string> }): RunState;
+  /** Answered when the run has ended. The reply's body has the files in `sizes`. Null if it has not ended in time. */
+  report_end(args: OfRun & EndQuery): EndReply | null;
   inspect(args: { ids: string[] }): RunState[];
   report_or_forbid(args: OfRun): RunState;
   stop(args: OfRun & { grace_sec: number }): void;
@@ -80,12 +83,23 @@ export interface Operations {
   build_tree(args: { key: string; files: unknown[][]; links: unknown[][] }): void;
   has_layout(args: { key: string }): boolean;
   put_layout(args: { key: string; items: unknown[][]; head: object }): void;
+  /** The request's body has the new blobs. False if the host lacks the `earlier` layout. */
+  amend_layout(
+    args: {
+      key: string;
+      earlier: string;
+      blobs: unknown[][];
+      blob_count: number;
+      others: unknown[][];
+      head: object;
+      sizes: number[];
+    },
+  ): boolean;
+  /** The request's body may have the script. */
   scan(args: { python: string; hash: string; key: string; modules?: string[] }): ScanFindings;
   make_spare(args: OfRun): void;
   collect(args: OfRun & { moment: "running" | "requeue" | "end"; again?: boolean }): Collected | null;
-  find_metric_files(
-    args: OfRun & { is_over: boolean; is_last_use: boolean },
-  ): { files: MetricFile[]; is_empty: boolean };
+  find_metric_files(args: OfRun & { is_over: boolean; is_last_use: boolean }): MetricFiles;
 
   // Workspaces
   touched_paths(args: InWorkspace & { name: string; paths: string[] }): string[] | null;

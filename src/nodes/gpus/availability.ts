@@ -88,13 +88,14 @@ export function isAllowed(
   return isAllowedName(name, names) && (gpuIndices?.includes(index) ?? true);
 }
 
-/** Judges a reading together with the leases as they are now. */
+/** Judges a reading together with the leases as they are now. Those of a reading that began after `askedAt` will do. */
 export async function surveyNode(
   node: { target: Target; link: Link },
   settings: Settings,
   reading: Reading,
+  askedAt = Infinity,
 ): Promise<NodeSurvey> {
-  const holders = await leaseHolders(node, reading);
+  const holders = (reading.beganAt >= askedAt && reading.holders) || await leaseHolders(node, reading);
   const gpus = reading.gpus.map((gpu): GpuStatus => {
     const holder = holders[gpu.uuid] ?? null;
     const [availability, why] = judge(gpu, reading.processes.get(gpu.uuid), holder, settings);
@@ -103,6 +104,27 @@ export async function surveyNode(
     return { ...gpu, availability, why, holder, allowed, hiddenBy: hidden };
   });
   return { reading, gpus };
+}
+
+/** The GPUs as they will be once a run that holds some of them has ended. Whatever else is on them stays. */
+export async function gpusWithout(
+  runId: string,
+  link: Link,
+  settings: Settings,
+  { reading, gpus }: NodeSurvey,
+): Promise<GpuStatus[]> {
+  const held = gpus.filter(({ holder }) => holder?.run_id === runId && !holder.shares);
+  const pids = held.flatMap(({ uuid }) => reading.processes.get(uuid) ?? []).flatMap(({ pid }) => pid ?? []);
+  const described = pids.length ? await link.request("processes", { pids, run_ids: [runId] }) : [];
+  const isOwn = ({ pid }: GpuProcess): boolean => described.some((found) => found.pid === pid && found.run_id);
+  return gpus.map((gpu) => {
+    const processes = reading.processes.get(gpu.uuid);
+    if (!held.includes(gpu) || !processes || gpu.used === null || gpu.free === null) return gpu;
+    const freed = sum(processes.filter(isOwn).map(({ memory }) => memory ?? 0));
+    const after = { ...gpu, used: gpu.used - freed, free: gpu.free + freed, holder: null };
+    const [availability, why] = judge(after, processes.filter((process) => !isOwn(process)), null, settings);
+    return { ...after, availability, why };
+  });
 }
 
 /** Cards report a little less than their nominal size: 81,559 MiB is an 80 GB card, and 23,034 MiB a 24 GB one. */

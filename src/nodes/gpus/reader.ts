@@ -25,6 +25,8 @@ export interface Reading {
   /** The login's CUDA_VISIBLE_DEVICES. */
   visibleDevices: string | null;
   warnings: string[];
+  /** The leases just after it. Absent unless the GPUs are those of the reading before. */
+  holders?: RawReading["holders"];
 }
 
 /** Without persistence mode, nvidia-smi can take half a minute on a healthy host. */
@@ -105,10 +107,10 @@ export class GpuReader {
     }
   }
 
-  async #run(queries: string[][]): Promise<RawReading> {
+  async #run(queries: string[][], uuids: string[] = []): Promise<RawReading> {
     const askedAt = this.#askedAt = performance.now();
     try {
-      return await this.link.request("nvidia_smi", { queries, timeout_sec: TIMEOUT_SEC });
+      return await this.link.request("nvidia_smi", { queries, uuids, timeout_sec: TIMEOUT_SEC });
     } catch (error) {
       const hasTimedOut = error instanceof BrokerError && performance.now() - askedAt > (TIMEOUT_SEC - 1) * 1000;
       throw hasTimedOut ? new Hung(error.code, error.message, error.body) : error;
@@ -120,7 +122,8 @@ export class GpuReader {
   async #query(): Promise<Reading> {
     await this.link.channel();
     const beganAt = performance.now();
-    const raw = await this.#run([gpuQuery(this.#optional), PROCESS_QUERY]);
+    const known = this.#last?.gpus.map(({ uuid }) => uuid) ?? [];
+    const raw = await this.#run([gpuQuery(this.#optional), PROCESS_QUERY], known);
     const [main] = raw.outputs;
     if (this.#optional.length && (main.exit_code === 2 || /not a valid field/.test(main.text))) {
       // One unknown field fails the whole query. The newest is the likeliest culprit.
@@ -143,7 +146,8 @@ export class GpuReader {
       ...main.text.split("\n").filter((line) => /^WARNING/.test(line)),
       ...reading.gpus.flatMap(({ index, fault }) => fault ? [`GPU ${index} has failed: ${fault}`] : []),
     ];
-    return { ...reading, finishedAt: performance.now() };
+    const holders = reading.gpus.every(({ uuid }) => known.includes(uuid)) ? raw.holders : undefined;
+    return { ...reading, holders, finishedAt: performance.now() };
   }
 
   #add(reading: Reading, { outputs: [main, apps], memory_kib: ram }: RawReading): Gpu[] {

@@ -20,8 +20,9 @@ export class SurveyCache {
     if (!this.#surveys.has(key)) this.#surveys.set(key, new Memo());
     // Jobs from different shells may see different GPUs of this machine.
     return this.#surveys.get(key)!.get(JSON.stringify([age, target.visibleDevices]), () => {
+      const askedAt = performance.now();
       const reading = age === "fresh" ? gpus.fresh(this.since) : gpus.recent();
-      return orError(reading.then((read) => surveyNode({ target, link }, this.settings, read)));
+      return orError(reading.then((read) => surveyNode({ target, link }, this.settings, read, askedAt)));
     });
   }
 

@@ -105,6 +105,10 @@ export interface RunSpec {
   stall_sec?: number;
   /** Its job goes on elsewhere if the host is silent past the time limit. */
   may_be_left?: boolean;
+  /** For a job: what a Python that then waits for the next job imports, and how long it waits. */
+  waiting?: { preload: string[]; idle_sec: number };
+  /** It takes the GPUs of the run `id` if that succeeds within `wait_sec`, and is refused otherwise. */
+  follows?: { id: string; wait_sec: number };
   /** It takes this much of its first candidate. */
   share_vram_gb?: number;
   /** For a node that chooses the GPUs itself: the least memory, memory that was too little, and the allowed names. */
@@ -140,6 +144,8 @@ export interface RunStart {
   withheld_files?: string[];
   /** The host had no spare working folder for it. */
   is_new_folder?: boolean;
+  /** Why the modules that the policy preloads could not be imported ahead. */
+  preload_fault?: string | null;
   supervisor: { boot_id: string; pid: number; start_time: number };
 }
 

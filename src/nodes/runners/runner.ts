@@ -1,4 +1,5 @@
 import type { Settings } from "../../policy/schema.ts";
+import type { EndQuery } from "../channel/replies/end.ts";
 import type { Finding } from "../finding.ts";
 import type { SurveyCache } from "../gpus/survey_cache.ts";
 import type { Needs, NodeOffer } from "./offer.ts";
@@ -17,6 +18,8 @@ export interface Capabilities {
   limitsTime: boolean;
   /** It takes a run while no GPU is free, and keeps it in a queue of its own. */
   queues: boolean;
+  /** A run can wait there for the GPUs of one that is about to end. */
+  handsOnGpus: boolean;
 }
 
 /** The GPUs that the policy lets the project use on a node. */
@@ -45,6 +48,8 @@ export interface OfferOptions {
   surveys: SurveyCache;
   /** Epoch ms at which the run was asked for, if it is tried more than once. */
   askedAt?: number;
+  /** Only the GPUs of this run are wanted, once it has ended. For nodes with `handsOnGpus`. */
+  endingRun?: string;
 }
 
 export interface FileRange {
@@ -75,8 +80,11 @@ export interface Runner {
   offerMeanwhile(needs: Needs, settings: Settings): NodeOffer;
   /** What `doctor` checks of the node's GPUs, by name. */
   checks(settings: Settings): Record<string, () => Promise<Finding>>;
-  /** Idempotent on `spec.id`. If it throws, the run may or may not have started. `secrets` are never written down. */
-  start(spec: RunSpec, secrets: Record<string, string>): Promise<RunState>;
+  /**
+   * Idempotent on `spec.id`. If it throws, the run may or may not have started. `secrets` are never written down.
+   * With `end`, a node that can do so reports the run's end to the connection's `ends`.
+   */
+  start(spec: RunSpec, secrets: Record<string, string>, end?: EndQuery): Promise<RunState>;
   inspect(ids: string[]): Promise<RunState[]>;
   /** Atomically reports the run, or makes sure that it never starts. */
   reportOrForbid(id: string): Promise<RunState>;

@@ -202,5 +202,5 @@ def collect(host: Host, call: Call) -> Json | None:
         except OSError:
             return result  # The disk is full. The folder stays, so that this can be asked again.
         if not result["unreadable"]:
-            give_back(host, folder, collection.differences, lambda: call.reply(result))
+            give_back(host, folder, collection.differences, call)
         return result

@@ -12,6 +12,7 @@ from typing import Any
 from ..files import below, draft_name, encode, parents_of, read_json, remove, write_file
 from ..host import Host
 from ..wire import Call, Json, Refusal
+from .blobs import put_blobs
 
 # ["folder"], ["link", target], ["blob", hash, is_executable, time in ms] or ["copy", source path, source stamp].
 Item = list[Any]
@@ -42,12 +43,11 @@ def has_layout(host: Host, call: Call) -> bool:
     return True
 
 
-def put_layout(host: Host, call: Call) -> None:
+def _save_layout(host: Host, key: str, items: list[Any], head: Json) -> None:
     plan: Plan = {}
-    for path, item in call.args["items"]:
+    for path, item in items:
         below("", path)
         add_item(plan, path, item)
-    head = call.args["head"]
     borrowed = {*head["borrowed"], *head["borrowed_whole"]}
     # Code in a data root, or a write root in an ignored folder, must not be covered by what is borrowed around it.
     overlaps = {
@@ -55,7 +55,7 @@ def put_layout(host: Host, call: Call) -> None:
         for path, item in plan.items()
         if path in borrowed or not borrowed.isdisjoint(parents_of(path))
     }
-    layout = host.path("layouts", call.args["key"])
+    layout = host.path("layouts", key)
     draft = draft_name(layout)
     try:
         os.makedirs(draft)
@@ -66,6 +66,29 @@ def put_layout(host: Host, call: Call) -> None:
         remove(draft)
         if not os.path.isdir(layout):
             raise
+        os.utime(layout)
+
+
+def put_layout(host: Host, call: Call) -> None:
+    _save_layout(host, call.args["key"], call.args["items"], call.args["head"])
+
+
+def amend_layout(host: Host, call: Call) -> bool:
+    """Makes a layout from an earlier one, whose blobs it replaces. The body has the new blobs.
+
+    `blobs` has an item for each file that is new or changed, and None for one that is gone. `others` has all the links
+    and folders. False if the host no longer has the earlier layout.
+    """
+    earlier = read_json(host.path("layouts", call.args["earlier"], "items.json"))
+    if earlier is None:
+        return False
+    put_blobs(host, call)
+    files = {**{path: item for path, item in earlier.items() if item[0] == "blob"}, **dict(call.args["blobs"])}
+    items = [(path, item) for path, item in files.items() if item]
+    if len(items) != call.args["blob_count"]:
+        return False  # Something else had covered a file of the earlier layout.
+    _save_layout(host, call.args["key"], [*items, *call.args["others"]], call.args["head"])
+    return True
 
 
 def snapshot_gone() -> Refusal:

@@ -98,5 +98,5 @@ def find_metric_files(host: Host, call: Call) -> Json:
         write_atomic(run.path("metric_files.json"), encode(found))
         if is_empty:
             write_atomic(Run(host, owner["run"]).path("collected.json"), encode({"own": {}}))
-            give_back(host, folder, differences, lambda: call.reply(result))
+            give_back(host, folder, differences, call)
     return result

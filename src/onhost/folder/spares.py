@@ -7,11 +7,11 @@ from __future__ import annotations
 
 import os
 import time
-from collections.abc import Callable
 from contextlib import suppress
 
 from ..files import discard, encode, names_in, remove, write_atomic
 from ..host import Host
+from ..wire import Call
 from .forward import vacate
 from .layouts import FOLDER
 from .working_folder import Differences, WorkingFolder
@@ -71,19 +71,23 @@ def _clean(holder: str, path: str, differences: Differences) -> bool:
     return True
 
 
-def give_back(host: Host, folder: WorkingFolder, differences: Differences, announce: Callable[[], None]) -> None:
-    """Turns a folder whose files are all elsewhere into a spare one. `announce` is called before the slow part."""
+def give_back(host: Host, folder: WorkingFolder, differences: Differences, call: Call) -> None:
+    """Turns a folder whose files are all elsewhere into a spare one. The slow part waits until the call is answered."""
     owner = folder.owner()
     if owner is None:
         return
     moved = vacate(folder)
-    announce()
     is_whole = not differences.missing and differences.record.keys().isdisjoint(differences.changed)
-    # The files of the job's inputs stay in it, which saves a sweep from copying them for every run.
-    with suppress(OSError):
-        if _clean(moved, moved + folder.path[len(folder.holder) :], differences):
-            add_spare(host, folder, moved, owner["key"] if is_whole else "partial")
-    remove(moved)
+    key = owner["key"] if is_whole else "partial"
+
+    def make_spare() -> None:
+        # The files of the job's inputs stay in it, which saves a sweep from copying them for every run.
+        with suppress(OSError):
+            if _clean(moved, moved + folder.path[len(folder.holder) :], differences):
+                add_spare(host, folder, moved, key)
+        remove(moved)
+
+    call.afterwards.append(make_spare)
 
 
 def prune_spares(host: Host) -> None:

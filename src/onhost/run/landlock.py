@@ -29,7 +29,7 @@ def confinement() -> str:
     return "kernel" if _version() >= 2 else "python"
 
 
-def confine(writable: list[str]) -> None:
+def make_ruleset(writable: list[str]) -> int:
     on_files = WRITE_FILE | (TRUNCATE if _version() >= 3 else 0)
     on_folders = on_files | REMOVE_AND_MAKE | REFER
     ruleset = libc.syscall(CREATE_RULESET, struct.pack("Q", on_folders), 8, 0)
@@ -38,6 +38,11 @@ def confine(writable: list[str]) -> None:
         rights = on_folders if os.path.isdir(path) else on_files
         libc.syscall(ADD_RULE, ruleset, RULE_PATH_BENEATH, struct.pack("=Qi", rights, fd), 0)
         os.close(fd)
+    return ruleset
+
+
+def confine(writable: list[str]) -> None:
+    ruleset = make_ruleset(writable)
     libc.prctl(libc.PR_SET_NO_NEW_PRIVS, 1)
     libc.syscall(RESTRICT_SELF, ruleset, 0)
     os.close(ruleset)

@@ -9,7 +9,7 @@ import shutil
 import signal
 import sys
 from contextlib import suppress
-from typing import NamedTuple, NoReturn
+from typing import TYPE_CHECKING, NamedTuple, NoReturn
 
 from .. import procs
 from ..environment.ready import activate
@@ -23,6 +23,9 @@ from ..wire import Json, Refusal, write_all
 from . import landlock
 from .caches import moved_caches
 from .rundir import HEARD_SIGNALS, REPORTED_METRICS, Run
+
+if TYPE_CHECKING:
+    from .interpreter import Interpreter
 
 # What the login happens to hold reaches a job only through the policy's [env].
 NOT_INHERITED = re.compile(r"^GPU_BROKER_|^SSH_AUTH_SOCK$|(^|_)(KEY|TOKEN|SECRET|PASSWORD|CREDENTIALS?)(_|$)")
@@ -42,13 +45,15 @@ class Command(NamedTuple):
 class Launch:
     """Prepares what can fail before the run exists, so that a failure is a clean refusal."""
 
-    def __init__(self, host: Host, run: Run, spec: Json, *, makes_folder: bool = True) -> None:
+    def __init__(self, host: Host, run: Run, spec: Json, *, makes_folder: bool = True, tmp: str | None = None) -> None:
+        """`tmp` is a temporary folder that has been made for the run already."""
         self.run = run
         self.spec = spec
         self.guard: Json | None = spec["guard"]
         self.confinement = (spec.get("confinement") or landlock.confinement()) if self.guard else "none"
         # Short, because multiprocessing binds sockets in it and their paths are limited to 108 bytes.
-        self.tmp = f"/tmp/gpubroker-tmp-{os.urandom(6).hex()}"
+        self.tmp = tmp or f"/tmp/gpubroker-tmp-{os.urandom(6).hex()}"
+        self.has_tmp = tmp is not None
         self.state = host.state
         self.activated = activate(spec)
         if "command" in spec and not shutil.which(spec["command"], path=self._search_path()):
@@ -88,8 +93,13 @@ class Launch:
         """For shell scripts and commands: a folder in which `python` and `python3` are the job's interpreter."""
         return [] if self.spec["argv"][:1] in ([], [self.spec["python"]]) else [self.run.path("bin")]
 
+    def make_tmp(self) -> None:
+        if not self.has_tmp:
+            os.mkdir(self.tmp, 0o700)
+            self.has_tmp = True
+
     def _make_own_files(self) -> None:
-        os.mkdir(self.tmp, 0o700)
+        self.make_tmp()
         touch(self.run.path("metrics"))
         os.mkdir(self.run.path("report"))
         os.symlink("../metrics", self.run.path(REPORTED_METRICS))
@@ -99,7 +109,7 @@ class Launch:
                 script = f'#!/bin/sh\nexec {shlex.quote(self.spec["python"])} "$@"\n'
                 write_file(os.path.join(folder, name), script.encode(), 0o700)
 
-    def _writable(self) -> list[str]:
+    def writable(self) -> list[str]:
         own = [self.tmp, *map(self.run.path, ("metrics", "report", "log", "tasks"))]
         if "folder" in self.spec:
             own.append(self.spec["cwd"])
@@ -143,7 +153,7 @@ class Launch:
             checkouts = [self.guard["live_project"], self.guard.get("main_checkout") or ""]
             folders = [self.state, self.spec["cwd"], self.spec.get("folder", {}).get("base", "")]
             head = [" ".join([self.confinement, *flags]), *checkouts, *folders]
-            env["GPU_BROKER_GUARD"] = SEPARATOR.join([*head, str(len(self.write_roots)), *self._writable()])
+            env["GPU_BROKER_GUARD"] = SEPARATOR.join([*head, str(len(self.write_roots)), *self.writable()])
         return env
 
     def _argv(self) -> list[str]:
@@ -158,29 +168,38 @@ class Launch:
     def command(self, visible_gpus: list[str] | None, secrets: dict[str, str]) -> Command:
         return Command(self._argv(), self._environment(visible_gpus, secrets), self.confinement == "kernel")
 
+    def signal_variables(self, pid: int, signals_file: str) -> dict[str, str]:
+        """They have the main process note each signal that it handles in the file."""
+        return {"GPU_BROKER_SIGNALS": f"{pid} {signals_file}"} if self.spec.get("checkpoint_signal") else {}
+
     def become(self, command: Command, signals_file: str) -> NoReturn:
-        """For a new child, whose output is the log already. Its Python notes each handled signal in the file."""
+        """For a new child, whose output is the log already."""
         try:
-            if self.spec.get("checkpoint_signal"):
-                command.env["GPU_BROKER_SIGNALS"] = f"{os.getpid()} {signals_file}"
-            os.setpgid(0, 0)
-            for number in (signal.SIGPIPE, signal.SIGXFSZ, signal.SIGHUP, signal.SIGINT):
-                signal.signal(number, signal.SIG_DFL)
-            signal.pthread_sigmask(signal.SIG_SETMASK, [])
+            command.env.update(self.signal_variables(os.getpid(), signals_file))
+            reset_signals_and_group()
             os.chdir(self.spec["cwd"])
             if command.is_confined:
-                landlock.confine(self._writable())
+                landlock.confine(self.writable())
             os.execvpe(command.argv[0], command.argv, command.env)
         except (OSError, ValueError) as error:
             _say_not_started(command, error)
         finally:
             os._exit(127)
 
-    def spawn(self, visible_gpus: list[str] | None, secrets: dict[str, str], inherited_fds: list[int]) -> int:
+    def spawn(
+        self,
+        visible_gpus: list[str] | None,
+        secrets: dict[str, str],
+        inherited_fds: list[int],
+        interpreter: Interpreter | None = None,
+    ) -> int:
         self._make_own_files()
         log = os.open(self.run.path("log"), os.O_WRONLY | os.O_CREAT | os.O_APPEND, 0o600)
         command = self.command(visible_gpus, secrets)
-        pid = procs.fork_member(self.run.id)
+        if interpreter and interpreter.take_job(self, command, [log, *inherited_fds]):
+            pid = interpreter.pid
+        else:
+            pid = procs.fork_member(self.run.id)
         if pid:
             os.close(log)
             return pid
@@ -196,6 +215,14 @@ class Launch:
             _say_not_started(command, error)
         finally:
             os._exit(127)
+
+
+def reset_signals_and_group() -> None:
+    """Undoes in a new child what a supervisor has set for itself."""
+    os.setpgid(0, 0)
+    for number in (signal.SIGPIPE, signal.SIGXFSZ, signal.SIGHUP, signal.SIGINT):
+        signal.signal(number, signal.SIG_DFL)
+    signal.pthread_sigmask(signal.SIG_SETMASK, [])
 
 
 def _say_not_started(command: Command, error: Exception) -> None:

@@ -79,7 +79,7 @@ class MainProcess:
         return False
 
 
-def _fork_partner() -> int:
+def fork_partner() -> int:
     """Forks the other of the pair. The parent hears of its partner's death by SIGCHLD, and the child by SIGUSR1."""
     pid = os.fork()
     if pid == 0:
@@ -89,23 +89,23 @@ def _fork_partner() -> int:
     return pid
 
 
-def _take_reapers_title(run: Run) -> None:
+def take_reapers_title(run: Run) -> None:
     procs.set_title(f"{TITLE} {run.id}".encode())
 
 
 def fork_supervisor(run: Run) -> int:
     """The caller is the reaper. It takes its title first, so that the two never both have the helper's."""
-    _take_reapers_title(run)
-    pid = _fork_partner()
+    take_reapers_title(run)
+    pid = fork_partner()
     if pid == 0:
         procs.set_title(None)
     return pid
 
 
 def fork_reaper(run: Run) -> int:
-    pid = _fork_partner()
+    pid = fork_partner()
     if pid == 0:
-        _take_reapers_title(run)
+        take_reapers_title(run)
     return pid
 
 

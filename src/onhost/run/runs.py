@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import os
 import signal
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import suppress
 
 from .. import procs
@@ -13,7 +13,7 @@ from ..host import Host
 from ..wire import Call, Json, Pause, describe
 from .reaper import STOP_SIGNAL
 from .rundir import Run
-from .startup import become_supervisor, supervise
+from .startup import FirstSupervisor, HeadStart, become_supervisor, supervise
 from .supervisor import recover
 
 RETRY_SEC = 5
@@ -34,9 +34,9 @@ def state_of(run: Run) -> Json:
     return run.report(started, run.outcome())
 
 
-def start(host: Host, call: Call) -> None:
+def start_as(host: Host, call: Call, become: Callable[[Run, int], FirstSupervisor], head_start: HeadStart) -> None:
+    """`become` makes this process, or a child of it, the run's supervisor. It is given the lock on the run's name."""
     run = Run(host, call.args["spec"]["id"])
-    procs.detach()
     # Of two requests for one id, the second waits to see what became of the first.
     lock = procs.await_name(run.folder, run.exists)
 
@@ -45,12 +45,17 @@ def start(host: Host, call: Call) -> None:
 
     if lock and not run.exists():
         try:
-            supervise(host, become_supervisor(run, lock.fileno()), call.args["spec"], call.args["secrets"], announce)
+            supervise(host, become(run, lock.fileno()), call.args, head_start, announce)
         except Exception as error:
             if not run.exists():
                 call.reply({"id": run.id, "state": "refused", "error": describe(error)})
     if not call.answered:
         announce()
+
+
+def start(host: Host, call: Call) -> None:
+    procs.detach()
+    start_as(host, call, become_supervisor, HeadStart())
 
 
 def inspect(host: Host, call: Call) -> list[Json]:

@@ -5,6 +5,7 @@ from __future__ import annotations
 import os
 import time
 from collections.abc import Callable
+from functools import partial
 from typing import NamedTuple
 
 from .. import procs
@@ -16,6 +17,8 @@ from ..wire import Json, describe
 from . import lease
 from .conclusion import conclude, try_to_conclude
 from .cores import core_places
+from .follower import await_success, interpreter_for_follower
+from .interpreter import Interpreter
 from .launch import Launch, with_helper
 from .reaper import (
     become_subreaper,
@@ -111,24 +114,39 @@ def _take_place(host: Host, run: Run, spec: Json) -> Taken:
     return Taken([] if takes_core else places, [held for _, held in taken], record, [])
 
 
+class HeadStart(NamedTuple):
+    """What a supervisor has made ready before it knew its run."""
+
+    interpreter: Interpreter | None = None
+    # Why the interpreter could not import what the policy preloads.
+    preload_fault: str | None = None
+
+
 def supervise(
-    host: Host, first: FirstSupervisor, spec: Json, secrets: dict[str, str], announce: Callable[[], None]
+    host: Host, first: FirstSupervisor, request: Json, head_start: HeadStart, announce: Callable[[], None]
 ) -> None:
     """Raises only if the run does not exist and has left nothing behind."""
-    run = first.post.run
-    gpus, leases, lease_record, inherited_fds = _take_place(host, run, spec)
+    run, spec, secrets, interpreter = first.post.run, request["spec"], request["secrets"], head_start.interpreter
+    taken = None if "follows" in spec else _take_place(host, run, spec)
     created = False
     try:
         refuse_if_closing(host)
-        launch = Launch(host, run, spec)
-        started = {**start_record(launch, gpus, first), **lease_record}
+        launch = Launch(host, run, spec, tmp=interpreter.tmp if interpreter else None)
+        if taken is None:
+            interpreter = interpreter or interpreter_for_follower(launch, secrets)
+            await_success(host, spec["follows"])
+            refuse_if_closing(host)
+            taken = _take_place(host, run, spec)
+        started = {**start_record(launch, taken.gpus, first), **taken.record, "preload_fault": head_start.preload_fault}
         created = run.create({"spec.json": with_helper(spec), "started.json": started}, spec["files"])
     finally:
         if not created:
-            for held in leases:
+            for held in taken.leases if taken else []:
                 held.release()
+            if interpreter:
+                interpreter.discard()
             if "folder" in spec and WorkingFolder(host, spec).owner():
                 discard(WorkingFolder(host, spec).holder)
     if created:
-        visible = [gpu["visible_as"] for gpu in gpus] or None
-        run_to_end(first, started, leases, lambda: launch.spawn(visible, secrets, inherited_fds), announce)
+        spawn = partial(launch.spawn, [gpu["visible_as"] for gpu in taken.gpus] or None, secrets, taken.inherited_fds)
+        run_to_end(first, started, taken.leases, lambda: spawn(interpreter), announce)

@@ -4,16 +4,17 @@ from __future__ import annotations
 
 import os
 import select
+from collections.abc import Callable
 from contextlib import suppress
 
 from .. import procs
 from ..host import Host
-from ..wire import send
 from .rundir import Run
 
 
 class Watcher:
-    def __init__(self, host: Host, poller: select.poll) -> None:
+    def __init__(self, host: Host, poller: select.poll, on_change: Callable[[str], None]) -> None:
+        self.on_change = on_change
         self.host = host
         self.poller = poller
         self.by_fd: dict[int, str] = {}
@@ -41,11 +42,11 @@ class Watcher:
     def on_exit(self, fd: int) -> None:
         self.poller.unregister(fd)
         os.close(fd)
-        send(1, {"event": "changed", "run_id": self.by_fd.pop(fd)})
+        self.on_change(self.by_fd.pop(fd))
 
     def tick(self) -> None:
         for run_id, was_supervised in list(self.polled.items()):
             run = Run(self.host, run_id)
             if run.outcome() or not run.exists() or (was_supervised and not self._supervised(run)):
                 del self.polled[run_id]
-                send(1, {"event": "changed", "run_id": run_id})
+                self.on_change(run_id)

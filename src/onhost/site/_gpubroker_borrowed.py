@@ -1,23 +1,12 @@
 """Replaces a working folder's links to the project's own files by private ones, just before the job changes them."""
 
 import os
-import sys
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from collections.abc import Callable
-    from importlib.machinery import ModuleSpec
-    from types import ModuleType
-    from typing import Any
 
 DRAFT_SUFFIX = ".gpubroker-draft"
-# Functions that write from native code, by module: the function, and the name of its second parameter, the path.
-NATIVE_WRITERS = {
-    "torch.serialization": ("save", "f"),
-    "torch.jit._serialization": ("save", "f"),
-    "safetensors.torch": ("save_file", "filename"),
-    "safetensors.numpy": ("save_file", "filename"),
-}
 
 
 class Borrowed:
@@ -104,41 +93,3 @@ class Borrowed:
                 continue
             if not any(os.path.exists(f"{link}/{sign}") for sign in ("pyvenv.cfg", "conda-meta")):
                 self.open_folder(link)
-
-    def _watch_writer(self, module: "ModuleType") -> None:
-        from functools import wraps
-
-        name, parameter = NATIVE_WRITERS[module.__name__]
-        save = getattr(module, name, None)
-        if save is None:
-            return
-
-        @wraps(save)
-        def save_privately(*arguments: "Any", **named: "Any") -> "Any":
-            path = arguments[1] if len(arguments) > 1 else named.get(parameter)
-            if isinstance(path, (str, os.PathLike)):
-                self.make_private(os.path.abspath(path), keep_content=False)
-            return save(*arguments, **named)
-
-        setattr(module, name, save_privately)
-
-    def find_spec(self, name: str, path: "Any" = None, target: "Any" = None) -> "ModuleSpec | None":
-        """As an import hook, wraps each native writer once its module has been loaded."""
-        if name not in NATIVE_WRITERS:
-            return None
-        from importlib.machinery import PathFinder, SourceFileLoader
-
-        spec = PathFinder.find_spec(name, path, target)
-        if spec is None or type(spec.loader) is not SourceFileLoader:
-            return None
-        load = spec.loader.exec_module
-
-        def load_and_watch(module: "ModuleType") -> None:
-            load(module)
-            self._watch_writer(module)
-
-        spec.loader.exec_module = load_and_watch  # type: ignore[method-assign]
-        return spec
-
-    def watch_native_writers(self) -> None:
-        sys.meta_path.insert(0, self)

@@ -8,6 +8,7 @@ import sys
 
 from _gpubroker_borrowed import Borrowed
 from _gpubroker_published import make_way
+from _gpubroker_writers import NATIVE_WRITER_WATCH
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -235,7 +236,8 @@ def install(flags: "list[str]", folder: str, base: str, write_roots: "list[str]"
     if base:
         handlers["os.scandir"] = guard.on_scandir
         handlers["shutil.move"] = handlers["shutil.copytree"] = guard.on_move_or_copy_tree
-        guard.borrowed.watch_native_writers()
+        NATIVE_WRITER_WATCH.before_write = lambda path: guard.borrowed.make_private(path, keep_content=False)
+        NATIVE_WRITER_WATCH.install()
     if "allow_network" not in flags:
         handlers.update(dict.fromkeys(("socket.connect", "socket.sendto", "socket.sendmsg"), guard.on_network))
     if "allow_subprocesses" not in flags:

@@ -15,6 +15,16 @@ class TorchCap:
     def __init__(self, fraction: float) -> None:
         self.fraction = fraction
 
+    def install(self) -> None:
+        if "torch.cuda" in sys.modules:  # It was preloaded.
+            self._cap_at_first_use(sys.modules["torch.cuda"])
+        else:
+            sys.meta_path.insert(0, self)
+
+    def _cap_at_first_use(self, cuda: "ModuleType") -> None:
+        if hasattr(cuda, "_lazy_call"):
+            cuda._lazy_call(lambda: self._cap(cuda))
+
     def find_spec(self, name: str, path: "Sequence[str] | None" = None, _target: object = None) -> "ModuleSpec | None":
         if name != "torch.cuda":
             return None
@@ -27,8 +37,7 @@ class TorchCap:
 
             def run_and_cap(module: "ModuleType") -> None:
                 run_module(module)
-                if hasattr(module, "_lazy_call"):
-                    module._lazy_call(lambda: self._cap(module))
+                self._cap_at_first_use(module)
 
             spec.loader.exec_module = run_and_cap  # type: ignore[method-assign]
         return spec

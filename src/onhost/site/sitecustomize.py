@@ -20,6 +20,8 @@ def _chain() -> None:
 
 def _start() -> None:
     settings = os.environ.get("GPU_BROKER_GUARD")
+    if "GPU_BROKER_ROOM" in os.environ:
+        return  # A waiting interpreter imports this again when it has its job.
     if not settings:
         _chain()
         return
@@ -41,7 +43,7 @@ def _start() -> None:
     if "GPU_BROKER_VRAM_FRACTION" in os.environ:
         import _gpubroker_share
 
-        sys.meta_path.insert(0, _gpubroker_share.TorchCap(float(os.environ["GPU_BROKER_VRAM_FRACTION"])))
+        _gpubroker_share.TorchCap(float(os.environ["GPU_BROKER_VRAM_FRACTION"])).install()
     main_pid, _, signals_file = os.environ.get("GPU_BROKER_SIGNALS", "").partition(" ")
     if main_pid == str(os.getpid()):
         import _gpubroker_heard

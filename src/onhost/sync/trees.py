@@ -1,4 +1,4 @@
-"""Code snapshots: files kept by content hash, and for runs that are not jobs, trees of hard links to them.
+"""For runs that are not jobs, a snapshot is a tree of hard links to its blobs.
 
 The guard keeps runs from writing there. A read-only mode would also spread to every copy that a run makes.
 """
@@ -10,8 +10,11 @@ import json
 import os
 import shutil
 import subprocess
+import sys
 
+from .. import scan as scanner
 from ..files import below, discard, draft_name, encode, read_json, remove, write_atomic
+from ..folder.blobs import put_blob
 from ..folder.layouts import snapshot_gone
 from ..host import PACKAGE, Host
 from ..modules import under_modules
@@ -24,25 +27,6 @@ def has_tree(host: Host, call: Call) -> bool:
     except FileNotFoundError:
         return False
     return True
-
-
-def missing_blobs(host: Host, call: Call) -> list[str]:
-    missing = []
-    for digest in call.args["hashes"]:
-        try:
-            os.chmod(host.path("blobs", digest), 0o644)  # Renews the ctime, which keeps pruning away.
-        except FileNotFoundError:
-            missing.append(digest)
-    return missing
-
-
-def put_blobs(host: Host, call: Call) -> None:
-    os.makedirs(host.path("blobs"), exist_ok=True)
-    offset = 0
-    for size in call.args["sizes"]:
-        data = call.body[offset : offset + size]
-        offset += size
-        write_atomic(host.path("blobs", hashlib.sha256(data).hexdigest()), data, 0o644)
 
 
 def _place(blob: str, path: str, executable: bool) -> None:
@@ -91,23 +75,32 @@ def find_python(_host: Host, call: Call) -> str:
     raise Refusal("PYTHON_UNAVAILABLE", f"the interpreter {call.args['candidates'][-1]} does not exist", hint)
 
 
+def _scan_in_other_python(python: str, script: str, modules: list[str] | None) -> Json:
+    command = [python, "-I", "-S", os.path.join(PACKAGE, "scan.py"), script]
+    done = subprocess.run(under_modules(modules, command), capture_output=True, timeout=120)
+    if done.returncode:
+        said = (done.stderr or done.stdout).decode(errors="replace").strip()[-500:]
+        raise Refusal("PYTHON_UNAVAILABLE", f"{python} does not run: {said}", "Name a Python 3.9+ in the policy.")
+    return dict(json.loads(done.stdout.splitlines()[-1]))
+
+
 def scan(host: Host, call: Call) -> Json:
-    """Scans a script under the job's own interpreter, whose grammar may be newer than the helper's."""
-    python, digest = call.args["python"], call.args["hash"]
+    """Scans a script under the job's own interpreter, whose grammar may be newer than the helper's.
+
+    A body is the script, for a request that does not wait for the snapshot to arrive.
+    """
+    python, digest, modules = call.args["python"], call.args["hash"], call.args.get("modules")
     # Environments that were made from one Python have its grammar.
     version = f"{PACKAGE} {os.path.realpath(python)} {os.stat(python).st_mtime_ns} {digest}"
     cache = host.path("scans", hashlib.sha256(version.encode()).hexdigest())
     findings = read_json(cache)
     if findings is None:
-        command = [python, "-I", "-S", os.path.join(PACKAGE, "scan.py"), host.path("blobs", digest)]
-        if not os.path.exists(command[-1]):
+        script = put_blob(host, call.body) if call.body else host.path("blobs", digest)
+        if not os.path.exists(script):
             discard(host.path("layouts", call.args["key"]))
             raise snapshot_gone()
-        done = subprocess.run(under_modules(call.args.get("modules"), command), capture_output=True, timeout=120)
-        if done.returncode:
-            said = (done.stderr or done.stdout).decode(errors="replace").strip()[-500:]
-            raise Refusal("PYTHON_UNAVAILABLE", f"{python} does not run: {said}", "Name a Python 3.9+ in the policy.")
-        findings = dict(json.loads(done.stdout.splitlines()[-1]))
+        is_own_python = os.path.samefile(python, sys.executable) and not modules
+        findings = scanner.main(script) if is_own_python else _scan_in_other_python(python, script, modules)
         os.makedirs(host.path("scans"), exist_ok=True)
         write_atomic(cache, encode(findings))
     return findings

@@ -99,9 +99,8 @@ class Watch:
 _watches: dict[tuple[str, str], Watch | None] = {}
 
 
-def touched_paths(host: Host, call: Call) -> Generator[Pause, None, list[str] | None]:
+def _touched(host: Host, key: tuple[str, str], paths: list[str]) -> Generator[Pause, None, list[str] | None]:
     """None means that anything may have changed, as it does at the first call."""
-    key, paths = (call.args["workspace"], call.args["name"]), call.args["paths"]
     # A cluster's files are written by other machines, of which this kernel hears nothing.
     if host.config["role"] != "direct" or (key in _watches and _watches[key] is None):
         return None
@@ -126,3 +125,18 @@ def touched_paths(host: Host, call: Call) -> Generator[Pause, None, list[str] | 
         return None
     _watches[key] = watch
     return None if touched is None else list(touched)
+
+
+def touched_paths(host: Host, call: Call) -> Generator[Pause, None, list[str] | None]:
+    return _touched(host, (call.args["workspace"], call.args["name"]), call.args["paths"])
+
+
+def touched_since_last_call(host: Host, workspace: str, name: str, paths: list[str]) -> list[str] | None:
+    """Like `touched_paths`, without pauses. They are short, since only so many folders are watched."""
+    steps = _touched(host, (workspace, name), paths)
+    while True:
+        try:
+            next(steps)
+        except StopIteration as done:
+            touched: list[str] | None = done.value
+            return touched

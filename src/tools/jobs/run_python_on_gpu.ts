@@ -51,6 +51,7 @@ export const runPythonOnGpu = defineTool({
       isNamedUser: caller.isNamedUser,
       key,
       deadline,
+      endWaitSec: input.wait_sec && Math.max(0, waitDeadline(context, input.wait_sec) - Date.now()) / 1000,
     });
     const attempt = input.wait_sec
       ? await awaitAttempt(context, launched, waitDeadline(context, input.wait_sec))

@@ -1,4 +1,5 @@
 import { dirname } from "node:path";
+import { sha256 } from "../../base/hash.ts";
 import { removeIfExists } from "../../base/paths.ts";
 import type { Channel } from "../../nodes/channel/channel.ts";
 import { hashOf } from "./local_files.ts";
@@ -7,6 +8,19 @@ const FLUSH_BYTES = 64 * 1024 * 1024;
 
 export function writeAll(file: Deno.FsFile, bytes: Uint8Array): void {
   for (let written = 0; written < bytes.length;) written += file.writeSync(bytes.subarray(written));
+}
+
+/** Like `download`, for a file that has arrived already. */
+export async function saveWhole(content: Uint8Array, partial: string): Promise<string> {
+  Deno.mkdirSync(dirname(partial), { recursive: true });
+  const file = Deno.createSync(partial);
+  try {
+    writeAll(file, content);
+    await file.syncData();
+  } finally {
+    file.close();
+  }
+  return sha256(content);
 }
 
 /**

@@ -3,6 +3,7 @@ import { entriesOf, isWithin, realPath, removeIfExists, statOf } from "../../bas
 import { quote } from "../../base/text.ts";
 import { BrokerError, orError } from "../../errors/error.ts";
 import type { Changes, LeftOut, RemoteFile, SyncedEntry } from "../../nodes/channel/replies/files.ts";
+import type { EndReport } from "../../nodes/end_reports.ts";
 import { contentOf, rootOf } from "./local_files.ts";
 import { exclusively } from "./lock.ts";
 import { JOB_FOLDER, type SyncPair } from "./pair.ts";
@@ -126,6 +127,31 @@ async function beginPass(
   return suspects.begin();
 }
 
+interface Listing {
+  changes: Changes;
+  finish: Pass["finish"];
+  /** Set if the changes came with the report of the job's end. */
+  report?: EndReport;
+}
+
+/** The host's own list is used unless another fetch has changed its record since. */
+async function listChanges(pair: SyncPair, options: FetchOptions, lastFetchEndedAt: number): Promise<Listing> {
+  const { only, job, again, exclude = [] } = options;
+  const report = job && pair.node.ends.get(job.runId);
+  const reported = job && pair.node.ends.take(job.runId, "changes");
+  if (reported && !again && lastFetchEndedAt < report!.askedAt) return { changes: reported, finish: () => {}, report };
+  const { paths, finish } = await beginPass(pair, options);
+  const changes = await pair.node.link.request("list_changes", {
+    workspace: pair.workspace,
+    paths,
+    roots: only ?? pair.roots,
+    run: job?.runId ?? null,
+    exclude,
+    again_since: again && job ? job.startedAt - CLOCK_SLACK_SEC : null,
+  });
+  return { changes, finish };
+}
+
 function resultOf(
   changes: Changes,
   results: Map<RemoteFile, Taken>,
@@ -153,18 +179,10 @@ function resultOf(
  * Without a job to answer for them, the first of the failures is thrown.
  */
 export function fetchOutputs(pair: SyncPair, options: FetchOptions = {}): Promise<FetchResult> {
-  const { only, job, again, exclude = [] } = options;
+  const { only, job } = options;
   const outdated = options.outdated?.filter((folder) => folder !== job?.outputDir) ?? [];
-  return exclusively(pair, async () => {
-    const pass = await beginPass(pair, options);
-    const changes = await pair.node.link.request("list_changes", {
-      workspace: pair.workspace,
-      paths: pass.paths,
-      roots: only ?? pair.roots,
-      run: job?.runId ?? null,
-      exclude,
-      again_since: again && job ? job.startedAt - CLOCK_SLACK_SEC : null,
-    });
+  return exclusively(pair, async (lastEndedAt) => {
+    const { changes, finish, report } = await listChanges(pair, options, lastEndedAt);
     const stray = changes.files.find(({ path }) => !rootOf(path, pair.roots));
     const files = changes.files.filter((file) =>
       rootOf(file.path, pair.roots) && !rootOf(file.path, outdated) &&
@@ -172,7 +190,7 @@ export function fetchOutputs(pair: SyncPair, options: FetchOptions = {}): Promis
     );
     const { take = [], wait = [] } = Object.groupBy(files, (file) => judge(file, changes, job));
     const overdue = waitedEnough(wait, options);
-    const results = await takeAll(pair, [...take, ...overdue], { folder: changes.folder, job });
+    const results = await takeAll(pair, [...take, ...overdue], { folder: changes.folder, job, report });
     const result = resultOf(changes, results, job);
     if (job && !result.unsettled && !result.failures.length) {
       await passOnDeletions(pair, changes.deleted, job.outputDir);
@@ -185,7 +203,7 @@ export function fetchOutputs(pair: SyncPair, options: FetchOptions = {}): Promis
       throw new BrokerError("HOST_ERROR", message, { hint: "Do not trust this host until you know why." });
     }
     const remaining = [...files.filter((file) => !isEntry(results.get(file) ?? "changed")), ...changes.skipped];
-    pass.finish(remaining.map(({ path }) => path));
+    finish(remaining.map(({ path }) => path));
     if (!job && result.failures.length) throw result.failures[0];
     return { ...result, unsettled: result.unsettled + wait.length - overdue.length };
   });

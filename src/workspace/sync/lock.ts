@@ -15,8 +15,14 @@ function touch(lock: Deno.FsFile): void {
   } catch { /* On a read-only disk, waiters give up early and try again. */ }
 }
 
-/** Runs one fetch from a workspace at a time, among all processes. A suspended holder is named, and not waited for. */
-export async function exclusively<T>({ stateFolder, node, workspace }: SyncPair, work: () => Promise<T>): Promise<T> {
+/**
+ * Runs one fetch from a workspace at a time, among all processes. A suspended holder is named, and not waited for.
+ * `work` is told when the last one ended, in epoch ms.
+ */
+export async function exclusively<T>(
+  { stateFolder, node, workspace }: SyncPair,
+  work: (lastEndedAt: number) => Promise<T>,
+): Promise<T> {
   const path = join(stateFolder, "locks", `sync-${keyOf([controlHostName(), node.id, workspace])}`);
   Deno.mkdirSync(join(stateFolder, "locks"), { recursive: true });
   using lock = Deno.openSync(path, { write: true, create: true });
@@ -33,11 +39,13 @@ export async function exclusively<T>({ stateFolder, node, workspace }: SyncPair,
     }
     await sleep(20);
   }
+  const lastEndedAt = lock.statSync().mtime!.getTime();
   touch(lock);
   const beat = setInterval(() => touch(lock), BEAT_MS);
   try {
-    return await work();
+    return await work(lastEndedAt);
   } finally {
     clearInterval(beat);
+    touch(lock);
   }
 }

@@ -9,7 +9,8 @@ import { quote, shorten } from "../../base/text.ts";
 import { BrokerError, messageOf, toBrokerError } from "../../errors/error.ts";
 import type { Channel } from "../../nodes/channel/channel.ts";
 import type { RemoteFile, SyncedEntry } from "../../nodes/channel/replies/files.ts";
-import { download } from "./download.ts";
+import { contentIn, type EndReport, hasAllFiles } from "../../nodes/end_reports.ts";
+import { download, saveWhole } from "./download.ts";
 import {
   CHUNK_BYTES,
   conflictName,
@@ -29,6 +30,8 @@ import { checkRoom, noRoom } from "./room.ts";
 export interface Origin {
   folder: string;
   job?: { runId: string; outputDir: string };
+  /** It may have brought the files along. */
+  report?: EndReport;
 }
 
 /** What became of a file. "changed" is for one that changed or vanished on the host meanwhile. */
@@ -112,6 +115,8 @@ class Taking {
     const remote = { workspace: this.pair.workspace, run: this.origin.job?.runId ?? null, path, stamp, size };
     let lacking = Math.max(0, size - (statOf(partial)?.size ?? 0));
     checkRoom(partial, { name: path, size }, lacking, this.#promisedBytes);
+    const content = contentIn(this.origin.report, file);
+    if (content) return await saveWhole(content, partial);
     this.#promisedBytes += lacking;
     let arrived = 0;
     try {
@@ -191,6 +196,13 @@ class Taking {
 /** Smallest first. A file that cannot be read or written holds up no other. Throws when the connection is lost. */
 export async function takeAll(pair: SyncPair, files: RemoteFile[], origin: Origin): Promise<Map<RemoteFile, Taken>> {
   const taking = new Taking(pair, origin, sum(files.map(({ size }) => size)));
+  if (files.length <= NOTE_AFTER_FILES && origin.report && hasAllFiles(files, origin.report)) {
+    const channel = await pair.node.link.channel();
+    await forEachLimited(files, FILES_IN_FLIGHT, (file) => taking.take(channel, file));
+    // Nobody waits for this. If it is lost, the files are just compared again next time.
+    taking.note().catch(() => {});
+    return taking.results;
+  }
   const failureCount = (): number =>
     [...taking.results.values()].filter((taken) => taken instanceof BrokerError).length;
   while (taking.results.size < files.length) {

@@ -17,6 +17,8 @@ export interface Wants {
   /** Paths under write roots. */
   inputs: string[];
   sweepKey?: string | null;
+  /** Until this resolves, the host is only asked what it has. */
+  mayChange: Promise<unknown>;
 }
 
 /** What the last renewal of the write roots had seen. */
@@ -71,7 +73,7 @@ function compareWithHome(
 async function renewWriteRoots(
   pair: SyncPair,
   inputs: string[],
-  { isLaterRun }: { isLaterRun: boolean },
+  { isLaterRun, mayChange }: { isLaterRun: boolean; mayChange: Promise<unknown> },
 ): Promise<void> {
   const { node, workspace, project, roots } = pair;
   const suspects = await suspectsOf(pair, "renew", roots);
@@ -86,6 +88,7 @@ async function renewWriteRoots(
     with_job_folders: withJobFolders,
     input_folders: inputs.filter((path) => !JOB_FOLDER.test(path) && statOf(join(project, path))?.isDirectory),
   });
+  await mayChange;
   const found = compareWithHome(pair, suspects, synced.files);
   const differing = [...found.outdated, ...found.gone];
   const held = new Set(await heldFiles(pair, differing));
@@ -113,13 +116,16 @@ async function renewWriteRoots(
 }
 
 /** Returns the secrets and the unreadable entries among the files, which stay at home. */
-export async function updateWorkspace(pair: SyncPair, { data, inputs, sweepKey }: Wants): Promise<string[]> {
+export async function updateWorkspace(pair: SyncPair, { data, inputs, sweepKey, mayChange }: Wants): Promise<string[]> {
   const { memo } = await pair.node.link.channel();
   let isLaterRun = Boolean(sweepKey);
   if (sweepKey) await memo.get(`first of ${sweepKey}`, () => Promise.resolve(isLaterRun = false));
   // All the data is offered again each day, which keeps the host from pruning it.
   const suspects = await suspectsOf(pair, "data", data, new Date().toDateString());
-  await Promise.all([renewWriteRoots(pair, inputs, { isLaterRun }), data.length > 0 && suspects.askHost(pair)]);
+  await Promise.all([
+    renewWriteRoots(pair, inputs, { isLaterRun, mayChange }),
+    data.length > 0 && suspects.askHost(pair),
+  ]);
   const pass = suspects.begin();
   const paths = outermost([...pass.paths, ...inputs]);
   const listing = listFiles(pair, paths, suspects.home);

@@ -32,6 +32,12 @@ export interface MetricFile {
   inherited?: number;
 }
 
+export interface MetricFiles {
+  files: MetricFile[];
+  /** The job is over, and made no files of its own. */
+  is_empty: boolean;
+}
+
 export interface ScanFindings {
   syntax_error: { line: number; message: string } | null;
   shell_outs: { line: number; call: string }[];

@@ -14,6 +14,8 @@ export interface RawReading {
   load_avg: number;
   visible_devices: string | null;
   memory_kib: { MemTotal: number; MemAvailable?: number };
+  /** The leases of the GPUs that were asked about. */
+  holders: Record<string, Holder | undefined>;
 }
 
 export interface SmiOutput {

@@ -2,16 +2,24 @@ import { mean } from "../../../base/collections.ts";
 import { plural } from "../../../base/text.ts";
 import { BrokerError, invalidArgument, orError } from "../../../errors/error.ts";
 import type { Settings } from "../../../policy/schema.ts";
+import type { EndQuery } from "../../channel/replies/end.ts";
 import type { Connection } from "../../connection.ts";
 import { fail, type Finding, pass } from "../../finding.ts";
-import { type GpuStatus, isAllowed, type NodeSurvey, nominalGb, surveyNode } from "../../gpus/availability.ts";
+import {
+  type GpuStatus,
+  gpusWithout,
+  isAllowed,
+  type NodeSurvey,
+  nominalGb,
+  surveyNode,
+} from "../../gpus/availability.ts";
 import { isSlow } from "../../gpus/reader.ts";
 import { hiddenBy } from "../../gpus/visible.ts";
 import type { Target } from "../../target.ts";
 import { type Needs, type NodeOffer, noFreeGpu } from "../offer.ts";
 import type { RunSpec, RunState } from "../run.ts";
 import { RunFiles } from "../run_files.ts";
-import type { Capacity, OfferOptions, Runner } from "../runner.ts";
+import type { Capacity, FilePart, FileRange, OfferOptions, Runner } from "../runner.ts";
 import { anyGpuOf, fits, gpuOffer, isOpenTo } from "./gpu_offer.ts";
 
 function oneMachine(nodeId: string): BrokerError {
@@ -30,6 +38,7 @@ export class DirectRunner extends RunFiles implements Runner {
     processes: true,
     limitsTime: false,
     queues: false,
+    handsOnGpus: true,
   };
 
   constructor(private readonly target: Target, private readonly connection: Connection) {
@@ -52,9 +61,10 @@ export class DirectRunner extends RunFiles implements Runner {
   }
 
   /** Accepts on a recent reading, and refuses only on a fresh one. */
-  async offer(needs: Needs, { spokenFor, surveys, askedAt = Date.now() }: OfferOptions): Promise<NodeOffer> {
+  async offer(needs: Needs, { spokenFor, surveys, askedAt = Date.now(), endingRun }: OfferOptions): Promise<NodeOffer> {
     if (needs.nodeCount) return { refusal: oneMachine(this.target.id), suitable: [] };
     if (needs.gpuCount === 0) return await this.#coreOffer(spokenFor);
+    if (endingRun) return await this.#offerAfter(endingRun, needs, { spokenFor, surveys });
     for (const age of ["recent", "fresh"] as const) {
       const survey = await surveys.survey(this.target, this.connection, age);
       if (survey instanceof BrokerError) return { refusal: survey, suitable: [] };
@@ -87,13 +97,22 @@ export class DirectRunner extends RunFiles implements Runner {
     return { nvidia_smi: async () => judgeGpus(await this.#survey(settings, "fresh")) };
   }
 
-  async start(spec: RunSpec, secrets: Record<string, string>): Promise<RunState> {
+  async start(spec: RunSpec, secrets: Record<string, string>, end?: EndQuery): Promise<RunState> {
+    const channel = await this.link.channel();
+    if (end) this.connection.ends.ask(channel, spec.id, end);
     // Never sent twice: a refusal of the second request would say nothing about a first that is still on its way.
-    return await (await this.link.channel()).request("start", { spec, secrets });
+    return await channel.request("start", { spec, secrets });
   }
 
-  inspect(ids: string[]): Promise<RunState[]> {
-    return this.link.request("inspect", { ids });
+  async inspect(ids: string[]): Promise<RunState[]> {
+    const reported = ids.flatMap((id) => this.connection.ends.get(id)?.state ?? []);
+    return reported.length === ids.length ? reported : await this.link.request("inspect", { ids });
+  }
+
+  override async readFile(id: string, file: string, range: FileRange): Promise<FilePart> {
+    const whole = this.connection.ends.get(id)?.files.get(file);
+    if (!whole) return await super.readFile(id, file, range);
+    return { bytes: whole.subarray(range.offset, range.offset + range.length), size: whole.length };
   }
 
   reportOrForbid(id: string): Promise<RunState> {
@@ -110,6 +129,14 @@ export class DirectRunner extends RunFiles implements Runner {
       seen = this.link.events.count;
       yield;
     }
+  }
+
+  async #offerAfter(runId: string, needs: Needs, { spokenFor, surveys }: OfferOptions): Promise<NodeOffer> {
+    const now = await surveys.survey(this.target, this.connection, "fresh");
+    if (now instanceof BrokerError) return { refusal: now, suitable: [] };
+    const gpus = await gpusWithout(runId, this.link, surveys.settings, now);
+    const others = now.gpus.filter(({ holder }) => holder?.run_id !== runId).map(({ uuid }) => uuid);
+    return gpuOffer(this.target, gpus, needs, surveys.settings, new Set([...spokenFor, ...others]));
   }
 
   /** What a job without a GPU waits for here. */
@@ -129,7 +156,8 @@ export class DirectRunner extends RunFiles implements Runner {
   }
 
   async #survey(settings: Settings, age: "recent" | "fresh"): Promise<NodeSurvey> {
-    return surveyNode({ target: this.target, link: this.link }, settings, await this.connection.gpus[age]());
+    const askedAt = performance.now();
+    return surveyNode({ target: this.target, link: this.link }, settings, await this.connection.gpus[age](), askedAt);
   }
 }
 

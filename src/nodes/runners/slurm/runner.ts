@@ -49,6 +49,7 @@ export class SlurmRunner extends RunFiles implements Runner {
     processes: false,
     limitsTime: true,
     queues: true,
+    handsOnGpus: false,
   };
   readonly runLimit: NonNullable<Runner["runLimit"]>;
   readonly modules: string[];

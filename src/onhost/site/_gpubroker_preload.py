@@ -1,0 +1,181 @@
+"""Imports modules ahead of a job, and tells afterwards whether the job would have got just the same."""
+
+import builtins
+import os
+import sys
+
+from _gpubroker_writers import NATIVE_WRITER_WATCH
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from collections.abc import Callable
+    from importlib.machinery import ModuleSpec
+    from typing import Any, NoReturn
+
+GPU_DEVICES = ("/dev/nvidia", "/dev/dxg", "/dev/nvgpu", "/dev/nvhost")
+# `onhost/run/interpreter.py` knows this fault by its words.
+USES_GPU = "its import uses the GPU"
+# By these, torch and all that is built on it first reach the driver.
+TORCH_CUDA_CALLS = ("_cuda_getDeviceCount", "_cuda_init")
+GUARD_MODULES = ("_gpubroker_guard", "_gpubroker_paths", "_gpubroker_devices", "_gpubroker_share")
+SETS_VARIABLES = r"environ\[[^\n]*\]\s*=[^=]|environ\.(update|setdefault)|putenv|load_dotenv"
+
+
+def _stamp(path: str) -> "tuple[int, int] | None":
+    try:
+        info = os.stat(path)
+    except OSError:
+        return None
+    return info.st_ino, info.st_ctime_ns
+
+
+def _names_in(folder: str) -> "list[str]":
+    try:
+        return os.listdir(folder)
+    except OSError:
+        return []
+
+
+def _has_gpu_open() -> bool:
+    return any(os.path.realpath(f"/proc/self/fd/{fd}").startswith(GPU_DEVICES) for fd in _names_in("/proc/self/fd"))
+
+
+def _has_other_threads() -> bool:
+    """Landlock confines one thread. A fork makes OpenBLAS end the pool that it starts at its import."""
+    if len(_names_in("/proc/self/task")) > 1:
+        child = os.fork()
+        if child == 0:
+            os._exit(0)
+        os.waitpid(child, 0)
+    return len(_names_in("/proc/self/task")) > 1
+
+
+class Preloaded:
+    """`checkouts` hold the project's code, which is never imported ahead. `report` is told why it gives up."""
+
+    def __init__(self, checkouts: "list[str]", report: "Callable[[str], object]") -> None:
+        self.checkouts = tuple(f"{checkout}/" for checkout in checkouts)
+        self.report = report
+        self.modules: list[str] = []
+        # The top-level names that were looked for, whether or not they were found.
+        self.sought: set[str] = set()
+        self.read_variables: set[bytes] = set()
+        self.torch_calls: dict[str, object] = {}
+        path_files = [f"{folder}/{name}" for folder in sys.path for name in _names_in(folder) if name.endswith(".pth")]
+        self.stamps = {path: _stamp(path) for path in (sys.executable, *sys.path[1:], *path_files)}
+
+    def _give_up(self, fault: str) -> "NoReturn":
+        self.report(fault[:300])
+        os._exit(0)
+
+    def _is_in_project(self, path: str) -> bool:
+        real = os.path.realpath(path)
+        is_installed = "site-packages" in real or real.startswith(os.path.dirname(os.path.realpath(os.__file__)))
+        return real.startswith(self.checkouts) and not is_installed
+
+    def _keep_torch_off_gpu(self) -> None:
+        native = sys.modules.get("torch._C")
+        for name in TORCH_CUDA_CALLS:
+            if name not in self.torch_calls and hasattr(native, name):
+                self.torch_calls[name] = getattr(native, name)
+                setattr(native, name, lambda *_: self._give_up(USES_GPU))
+
+    def find_spec(self, name: str, path: "Any" = None, target: "Any" = None) -> "ModuleSpec | None":
+        """As an import hook, notes each file before it is loaded."""
+        self.sought.add(name.partition(".")[0])
+        self._keep_torch_off_gpu()
+        for finder in sys.meta_path[sys.meta_path.index(self) + 1 :]:
+            spec = finder.find_spec(name, path, target) if hasattr(finder, "find_spec") else None
+            if spec:
+                places = [spec.origin] if spec.has_location else spec.submodule_search_locations
+                for place in filter(None, places or []):
+                    if self._is_in_project(place):
+                        self._give_up(f"it imports {name}, which is the project's own code")
+                    self.stamps[place] = _stamp(place)
+                return spec
+        return None
+
+    def _import_modules(self) -> None:
+        plain, read = type(os.environ), self.read_variables
+
+        class Watched(plain):  # type: ignore[misc, valid-type]
+            def __getitem__(self, name: str) -> str:
+                # A copy of all variables, as for a subprocess, depends on none of them.
+                if sys._getframe(1).f_code.co_name != "__iter__" and sys._getframe(1).f_code.co_name != "copy":
+                    read.add(os.fsencode(name))
+                return str(super().__getitem__(name))
+
+        os.environ.__class__ = Watched
+        for module in self.modules:
+            try:
+                __import__(module)
+            except BaseException as error:
+                self._give_up(f"the import of {module} failed: {error!r}")
+        os.environ.__class__ = plain
+        for name, call in self.torch_calls.items():
+            setattr(sys.modules["torch._C"], name, call)
+
+    def load(self, modules: "list[str]") -> "Any":
+        """Returns the C library. Exits if no job could use this process."""
+        self.modules = modules
+        NATIVE_WRITER_WATCH.install()
+        sys.meta_path.insert(0, self)
+        import ctypes
+
+        self._import_modules()
+        sys.meta_path.remove(self)
+        for name in GUARD_MODULES:
+            __import__(name)
+        if _has_gpu_open():
+            self._give_up(USES_GPU)
+        if _has_other_threads():
+            self._give_up("its import starts a thread, which could not be confined")
+        # A finder that is kept for a folder of the project would go round the guard's redirection.
+        for folder in [folder for folder in sys.path_importer_cache if self._is_in_project(f"{folder}/_")]:
+            del sys.path_importer_cache[folder]
+        return ctypes.CDLL(None)
+
+    def _sets_variables_first(self, script: str) -> bool:
+        """Whether the script sets variables above its import of a module, which may then read them."""
+        if not self.modules or script == "-m":
+            return False
+        import re
+
+        with open(script, encoding="utf-8", errors="replace") as file:
+            source = file.read()
+        tops = "|".join(module.partition(".")[0] for module in self.modules)
+        first_import = re.search(rf"^[ \t]*(import|from) [^\n#]*\b({tops})\b", source, re.MULTILINE)
+        return bool(re.search(SETS_VARIABLES, source[: first_import.start()] if first_import else source))
+
+    def is_right_for(self, folders: "list[str]", changed_variables: "set[bytes]", script: str) -> bool:
+        """`folders` are those that the job searches ahead of the installed packages."""
+        names = {name.partition(".")[0] for folder in folders for name in _names_in(folder)}
+        return (
+            names.isdisjoint(self.sought)
+            and "usercustomize" not in names
+            and all(map(os.path.isdir, filter(os.path.exists, folders)))
+            and changed_variables.isdisjoint(self.read_variables)
+            and all(_stamp(path) == stamp for path, stamp in self.stamps.items())
+            and not self._sets_variables_first(script)
+        )
+
+    def warn_of_late_variables(self) -> None:
+        """Says so in the log if some other module sets a variable before the job's own import of a preloaded one."""
+        if not self.modules:
+            return
+        before, plain_import = os.environ.copy(), builtins.__import__
+        tops = {module.partition(".")[0] for module in self.modules}
+
+        def watching_import(name: str, *arguments: "Any", **named: "Any") -> "Any":
+            if name.partition(".")[0] in tops:
+                tops.clear()
+                if builtins.__import__ is watching_import:
+                    builtins.__import__ = plain_import
+                late = [key for key, value in os.environ.items() if before.get(key) != value]
+                late = [key for key in late if not key.startswith(("GPU_BROKER_", "CUDA_VISIBLE_DEVICES"))]
+                if late:
+                    said = f"{', '.join(late)} was set after {name} had been preloaded. Set it in the policy's [env]."
+                    print(f"gpubroker: {said}", file=sys.stderr)
+            return plain_import(name, *arguments, **named)
+
+        builtins.__import__ = watching_import
