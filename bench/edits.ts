@@ -31,12 +31,12 @@ export async function editLoop(): Promise<Figure[]> {
     const job = await agent.launch(edit(), { wait_sec: 30 });
     assert.equal(read(join(job.output_dir, "out.txt")), `${edits}`);
   };
-  const [ours, afterCommit, plain, byRsync] = await alternate(25, [
+  const [ours, withClean, plain, byRsync] = await alternate(25, [
     afterThinking(launch),
-    async () => {
-      await world.git("commit", "-am", `edit ${edits}`);
-      return await afterThinking(launch)();
-    },
+    afterThinking(() => {
+      world.write(`lib/p${Math.floor(edits / 20)}/m${edits}.py`, `VALUE = ${edits}\n`);
+      return launch();
+    }),
     afterThinking(() => run(["ssh", ...ssh, "gpu1", "python3 -c 0"])),
     afterThinking(async () => {
       edit();
@@ -49,7 +49,12 @@ export async function editLoop(): Promise<Figure[]> {
   const what = `an edit of one file in 200, to the result and its file at home, at ${ROUND_TRIP_MS} ms, against ssh`;
   return [
     { what, ours, baseline: plain, unit: "ms", atMost: 1.5 },
-    { what: "the same as the first edit after a commit", ours: afterCommit, baseline: plain, unit: "ms" },
+    {
+      what: "the same with the first edit of another file since the commit",
+      ours: withClean,
+      baseline: plain,
+      unit: "ms",
+    },
     { what: "the same with rsync, ssh and rsync", ours: byRsync, baseline: plain, unit: "ms" },
   ];
 }

@@ -53,6 +53,8 @@ export interface Placement {
   leftBehind: string[];
   /** It was sent ahead, to take the GPUs of a run that was about to end. */
   isFollower?: true;
+  /** Epoch ms. Until then, other processes leave it to its launcher, whom the host will tell of its end. */
+  watchedUntil?: number;
   /** The file that notes this launch outside the store. */
   launchNote?: string;
   /** It was read from that note, after the store had forgotten the launch. */

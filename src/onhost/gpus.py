@@ -49,6 +49,12 @@ def _await_lock(host: Host, give_up: float) -> Generator[Pause, None, socket.soc
     return lock
 
 
+def _spawn(command: list[str], lock: socket.socket) -> subprocess.Popen[bytes]:
+    return subprocess.Popen(
+        command, stdin=subprocess.DEVNULL, stdout=subprocess.PIPE, stderr=subprocess.STDOUT, pass_fds=[lock.fileno()]
+    )
+
+
 def _await_output(child: subprocess.Popen[bytes], give_up: float) -> Generator[Pause, None, Json]:
     assert child.stdout
     fd, text = child.stdout.fileno(), b""
@@ -70,14 +76,12 @@ def _await_output(child: subprocess.Popen[bytes], give_up: float) -> Generator[P
 def nvidia_smi(host: Host, call: Call) -> Generator[Pause, None, Json]:
     """Also has the leases of the GPUs in `uuids`, as they are afterwards."""
     command, give_up = _command(host), time.monotonic() + call.args["timeout_sec"]
-    children: list[subprocess.Popen[bytes]] = []
-    outputs = []
+    children, outputs = [], []
     try:
         # A hung nvidia-smi cannot be killed. It inherits this lock, so no others pile up behind it.
         with (yield from _await_lock(host, give_up)) as lock:
             for query in call.args["queries"]:
-                pipes: Json = {"stdin": subprocess.DEVNULL, "stdout": subprocess.PIPE, "stderr": subprocess.STDOUT}
-                children.append(subprocess.Popen([*command, *query], pass_fds=[lock.fileno()], **pipes))
+                children.append(_spawn([*command, *query], lock))
         for child in children:
             outputs.append((yield from _await_output(child, give_up)))
     except TimeoutError:

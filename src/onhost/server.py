@@ -96,7 +96,7 @@ class Server:
         except Exception as error:
             call.fail(error)
 
-    def _fork(self, op: Op, call: Call) -> None:
+    def _fork(self, op: Op, call: Call, *kept_fds: int) -> None:
         reader, writer = os.pipe()
         try:
             pid = os.fork()
@@ -107,7 +107,7 @@ class Server:
             return
         if pid == 0:
             try:
-                procs.keep_only(writer)
+                procs.keep_only(writer, *kept_fds)
                 resource.setrlimit(resource.RLIMIT_NOFILE, self.file_limits)
                 call.fd = writer
                 self._perform(op, call)
@@ -138,17 +138,20 @@ class Server:
 
     def _after_start(self, call: Call, state: object) -> None:
         spec = call.args["spec"]
-        self.watcher.watch(spec["id"])
-        if state not in ("alive", "over"):
+        has_started = state in ("alive", "over")
+        if not has_started:
             self.ends.drop(spec["id"])
-        elif "waiting" in spec and can_wait_for(spec):
+        elif report := self.ends.hand_to_worker(spec["id"]):
+            self._fork(SLOW[report.op], report, report.args["pipe"])
+            os.close(report.args["pipe"])
+        self.watcher.watch(spec["id"])
+        if has_started and "waiting" in spec and can_wait_for(spec):
             self._resume(Call({"id": NO_REQUEST, "op": "standby", "args": {}}, b""), self._make_standby(call))
             self.has_started_job = True
 
     def _on_run_change(self, run_id: str) -> None:
+        self.ends.on_end(run_id)
         send(1, {"event": "changed", "run_id": run_id})
-        if call := self.ends.take(run_id):
-            self._fork(SLOW[call.op], call)
 
     def _has_files(self, call: Call) -> bool:
         """If some are missing, the broker is told to repeat the request with the sources as its body."""

@@ -93,11 +93,13 @@ class Call:
         self.answered = False
         # Slow work that the answer does not depend on. It is done once the answer has gone.
         self.afterwards: list[Callable[[], None]] = []
+        # What one inner call has found out, so that the next need not.
+        self.findings: Json = {}
 
     def inner(self, args: Json) -> Call:
         """The call for another op, whose result becomes part of this one's answer."""
         inner = Call({"id": self.id, "op": self.op, "args": args}, b"")
-        inner.afterwards = self.afterwards
+        inner.afterwards, inner.findings = self.afterwards, self.findings
         return inner
 
     def emit(self, body: bytes) -> None:

@@ -39,6 +39,7 @@ export interface StartOptions {
   endWaitSec?: number;
 }
 
+const WATCHED_MS = 1000;
 const MAX_NAMED_LEFT_BEHIND = 12;
 
 function placementFor(
@@ -147,7 +148,15 @@ export async function startOn(
     context.report(`note ${node.id}`, error);
   }
   const launchNote = launchNoteOf(context, policy, attempt);
-  const placement = { ...placementFor(policy, offer, staged, spec), ...inputsRecord(attempt, carried), launchNote };
+  // The host takes the job's files out of its folder unasked, which a job that may have gone on elsewhere forbids.
+  const asksForEnd = endWaitSec && !spec.may_be_left && node.runner.capabilities.reportsEnds;
+  const watchedUntil = asksForEnd ? Date.now() + WATCHED_MS : undefined;
+  const placement = {
+    ...placementFor(policy, offer, staged, spec),
+    ...inputsRecord(attempt, carried),
+    launchNote,
+    watchedUntil,
+  };
   const placed = await commit(context, policy, attempt, { ...offer, candidates }, placement);
   if (placed === null) return "done";
   if (placed === "again" || placed instanceof BrokerError) return placed;
@@ -156,8 +165,7 @@ export async function startOn(
   // If the reply is lost, the run may have started or not. The host then reports it, or forbids it for good.
   const { forwarded, variableMarks } = attempt.request;
   const { secrets } = policyVariables(policy.settings, node.id, variableMarks && forwarded);
-  // The host takes the job's files out of its folder unasked, which a job that may have gone on elsewhere forbids.
-  const end = endWaitSec && !spec.may_be_left ? endQueryOf(placed, placement, endWaitSec) : undefined;
+  const end = asksForEnd ? endQueryOf(placed, placement, endWaitSec) : undefined;
   const state = await orError(node.runner.start(spec, secrets, end).catch(() => node.runner.reportOrForbid(spec.id)));
   if (state instanceof BrokerError) {
     // The run may have started, so the attempt stays on this node until the host answers.

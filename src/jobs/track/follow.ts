@@ -171,6 +171,7 @@ function isClaimed({ claimedUntil }: Attempt): boolean {
 function isAboutToReport(node: Node, attempt: Attempt): boolean {
   const { lifecycle, placement, started } = attempt.phase as Placed;
   if (lifecycle === "stopping") return false;
+  if (Date.now() < (placement.watchedUntil ?? 0) && !node.ends.get(placement.runId)) return true;
   return started ? node.ends.isDueSoon(placement.runId) : Boolean(placement.isFollower) && isClaimed(attempt);
 }
 

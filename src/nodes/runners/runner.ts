@@ -20,6 +20,8 @@ export interface Capabilities {
   queues: boolean;
   /** A run can wait there for the GPUs of one that is about to end. */
   handsOnGpus: boolean;
+  /** It can tell of a run's end without being asked again. */
+  reportsEnds: boolean;
 }
 
 /** The GPUs that the policy lets the project use on a node. */
@@ -82,7 +84,7 @@ export interface Runner {
   checks(settings: Settings): Record<string, () => Promise<Finding>>;
   /**
    * Idempotent on `spec.id`. If it throws, the run may or may not have started. `secrets` are never written down.
-   * With `end`, a node that can do so reports the run's end to the connection's `ends`.
+   * With `end`, a node with `reportsEnds` tells the connection's `ends` when the run is over.
    */
   start(spec: RunSpec, secrets: Record<string, string>, end?: EndQuery): Promise<RunState>;
   inspect(ids: string[]): Promise<RunState[]>;

@@ -41,13 +41,13 @@ MAX_NAMED = 3
 class Collection:
     """One look at a working folder."""
 
-    def __init__(self, host: Host, spec: Json, owner: Json, *, is_over: bool) -> None:
+    def __init__(self, host: Host, spec: Json, owner: Json, differences: Differences) -> None:
         self.host = host
         self.folder = WorkingFolder(host, spec)
         self.replaces: dict[str, str] = owner["replaces"]
         self.is_fetched = is_within(spec["output_dir"], host.path("workspaces"))
         self.publisher = Publisher(self.folder, owner["published"])
-        self.differences: Differences = self.folder.differences(is_over=is_over)
+        self.differences = differences
         self.changed = self.folder.own_changes(self.differences)
         self.present = dict(self.changed)
         for path in set(owner["carries"]) - self.changed.keys():
@@ -184,7 +184,8 @@ def collect(host: Host, call: Call) -> Json | None:
         is_final = result is not None and not (call.args["again"] and result.get("unreadable"))
         if is_final or owner is None or not os.path.isdir(folder.path):
             return result
-        collection = Collection(host, spec, owner, is_over=call.args["moment"] != "running")
+        differences = call.findings.get("differences") or folder.differences(is_over=call.args["moment"] != "running")
+        collection = Collection(host, spec, owner, differences)
         result = {"own": collection.own_paths()}
         if call.args["moment"] == "running":
             collection.while_running()

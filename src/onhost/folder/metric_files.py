@@ -74,7 +74,7 @@ def find_metric_files(host: Host, call: Call) -> Json:
     began, differences = time.time(), None
     if folder and owner and (call.args["is_over"] or not last or began >= last["search_at"]):
         with suppress(FileNotFoundError):  # Another broker's call has just given the folder back.
-            differences = folder.differences(is_over=call.args["is_over"])
+            differences = call.findings["differences"] = folder.differences(is_over=call.args["is_over"])
     if folder is None or owner is None or differences is None:
         last = read_json(run.path("metric_files.json")) or {"names": [], "is_empty": False}
         return {"files": _describe(run, last["names"], last.get("inherited", {})), "is_empty": last["is_empty"]}

@@ -2,12 +2,13 @@
 
 from __future__ import annotations
 
+import json
 import os
 import time
 from contextlib import suppress
 from typing import NamedTuple
 
-from ..files import nearest_in, parents_of, stamp_of
+from ..files import encode, nearest_in, parents_of, stamp_of
 from ..folder.collect import collect
 from ..folder.metric_files import find_metric_files
 from ..host import Host
@@ -19,6 +20,8 @@ from .rundir import Run
 
 # More would hold up the other answers on the channel.
 MAX_BYTES = 256 * 1024
+# A pipe takes this much without a reader.
+PIPE_BYTES = 4096
 
 
 class Awaited(NamedTuple):
@@ -34,6 +37,8 @@ class AwaitedEnds:
     def __init__(self, host: Host) -> None:
         self.host = host
         self.by_run: dict[str, Awaited] = {}
+        # By run id: the pipe on which the request's worker hears that the run has ended.
+        self.pipes: dict[str, int] = {}
 
     def _catch_up(self, fetch: Json | None) -> None:
         """Tells each request for that workspace what has been touched there."""
@@ -49,18 +54,31 @@ class AwaitedEnds:
         self._catch_up(call.args["fetch"])
         self.by_run[call.args["id"]] = Awaited(call, time.monotonic() + call.args["wait_sec"], set())
 
-    def take(self, run_id: str) -> Call | None:
-        """The request for a run that may have ended, with the `paths` that its job may have changed."""
+    def hand_to_worker(self, run_id: str) -> Call | None:
+        """The request for a run that has started. Its `pipe` must be kept open in its worker, and closed here."""
         if run_id not in self.by_run:
             return None
-        self._catch_up(self.by_run[run_id].call.args["fetch"])
-        call, _, touched = self.by_run.pop(run_id)
-        call.args["paths"] = None if None in touched else list(touched)
+        call = self.by_run[run_id].call
+        call.args["pipe"], self.pipes[run_id] = os.pipe()
         return call
 
+    def on_end(self, run_id: str) -> None:
+        """Tells the worker which paths the job may have changed."""
+        if run_id not in self.pipes:
+            return
+        call, _, touched = self.by_run[run_id]
+        self._catch_up(call.args["fetch"])
+        news = encode(list(touched))
+        with suppress(OSError):  # The worker was killed.
+            os.write(self.pipes[run_id], b"null" if None in touched or len(news) > PIPE_BYTES else news)
+        self.drop(run_id)
+
     def drop(self, run_id: str) -> None:
-        if run_id in self.by_run:
-            self.by_run.pop(run_id).call.reply(None)
+        awaited = self.by_run.pop(run_id, None)
+        if run_id in self.pipes:
+            os.close(self.pipes.pop(run_id))
+        elif awaited:
+            awaited.call.reply(None)
 
     def drop_overdue(self) -> None:
         for run_id in [run_id for run_id, awaited in self.by_run.items() if awaited.give_up < time.monotonic()]:
@@ -85,8 +103,8 @@ class Parcel:
                 self.sizes.append((name, len(data)))
 
 
-def _changes(host: Host, call: Call, parcel: Parcel) -> Json:
-    fetch, touched = call.args["fetch"], call.args["paths"]
+def _changes(host: Host, call: Call, touched: list[str] | None, parcel: Parcel) -> Json:
+    fetch = call.args["fetch"]
     paths = fetch["roots"] if touched is None else _outermost([*touched, fetch["output_dir"]], fetch["roots"])
     changes = list_changes(host, call.inner({**fetch, "run": call.args["id"], "paths": paths, "again_since": None}))
     workspace = Workspace(host, fetch["workspace"])
@@ -104,6 +122,10 @@ def _outermost(paths: list[str], roots: list[str]) -> list[str]:
 
 
 def report_end(host: Host, call: Call) -> None:
+    """For a worker that `AwaitedEnds.hand_to_worker` has made ready."""
+    news = os.read(call.args["pipe"], PIPE_BYTES)
+    if not news:
+        return
     run, parcel = Run(host, call.args["id"]), Parcel()
     started, outcome = run.started(), run.outcome()
     if not started or not outcome or not run.is_concluded():
@@ -116,5 +138,5 @@ def report_end(host: Host, call: Call) -> None:
     if outcome["reason"] == "exit" and not found["files"]:
         report["collected"] = collect(host, call.inner({"id": run.id, "moment": "end", "again": False}))
         if call.args["fetch"]:
-            report["changes"] = _changes(host, call, parcel)
+            report["changes"] = _changes(host, call, json.loads(news), parcel)
     call.reply({**report, "sizes": parcel.sizes}, bytes(parcel.body))

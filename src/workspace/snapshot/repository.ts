@@ -1,5 +1,6 @@
 import { join } from "node:path";
 import { forEachLimited } from "../../base/async.ts";
+import { Memo } from "../../base/collections.ts";
 import { keyOf, sha256 } from "../../base/hash.ts";
 import { entriesOf, removeIfExists, writeAtomic } from "../../base/paths.ts";
 import { utf8 } from "../../base/text.ts";
@@ -47,9 +48,12 @@ async function changedBlobs(root: string, git: GitState, tree: TreeEntry[]): Pro
   return safe;
 }
 
-async function configOf(root: string, { commit, prefix }: GitState): Promise<string> {
+async function originOf(root: string): Promise<string | undefined> {
+  return (await askGit(root, ["config", "--get", "remote.origin.url"]))?.trim();
+}
+
+function configOf({ commit, prefix }: GitState, origin?: string): string {
   const isSha256 = commit.length === 64;
-  const origin = (await askGit(root, ["config", "--get", "remote.origin.url"]))?.trim();
   return [
     `[core]\nrepositoryformatversion = ${isSha256 ? 1 : 0}\nbare = false\nfilemode = false`,
     // The host keeps the working folder as deep below a folder of its own as the project lies in the repository.
@@ -59,37 +63,57 @@ async function configOf(root: string, { commit, prefix }: GitState): Promise<str
   ].filter(Boolean).join("\n") + "\n";
 }
 
-async function writeRepository(folder: string, root: string, git: GitState, ignored: string[]): Promise<void> {
-  const { commit, branch, prefix } = git;
-  const [history, topTree, tree, config] = await Promise.all([
-    askGit(root, ["rev-list", "--parents", `--max-count=${MAX_COMMITS}`, commit]),
-    askGit(root, ["rev-parse", `${commit}^{tree}`]),
-    treeOf(root, commit),
-    configOf(root, git),
-  ]);
-  const parents = new Map(
-    (history ?? "").trim().split("\n").map((line) => line.split(" ")).map(([id, ...rest]) => [id, rest]),
-  );
+/** What does not change while the user edits: the commit's history, and the entries of its tree. */
+interface Past {
+  /** By commit. */
+  parents: Map<string, string[]>;
+  topTree: string;
+  tree: TreeEntry[];
+}
+
+const pasts = new Memo<Past>(2);
+
+function pastOf(root: string, commit: string): Promise<Past> {
+  return pasts.get(`${root} ${commit}`, async () => {
+    const [history, topTree, tree] = await Promise.all([
+      askGit(root, ["rev-list", "--parents", `--max-count=${MAX_COMMITS}`, commit]),
+      askGit(root, ["rev-parse", `${commit}^{tree}`]),
+      treeOf(root, commit),
+    ]);
+    const lines = (history ?? "").trim().split("\n").map((line) => line.split(" "));
+    return { parents: new Map(lines.map(([id, ...rest]) => [id, rest])), topTree: topTree?.trim() ?? "", tree };
+  });
+}
+
+/** Runs git in the new repository, which can read the objects of the real one meanwhile. */
+type InCopy = (args: string[], input?: string) => Promise<string | null>;
+
+function packObjects(inCopy: InCopy, ids: string[]): Promise<unknown> {
+  return inCopy(["pack-objects", "-q", "objects/pack/pack"], [...ids, ""].join("\n"));
+}
+
+function writeFiles(folder: string, files: Record<string, string>): void {
+  for (const [path, text] of Object.entries(files)) writeAtomic(join(folder, path), text);
+}
+
+async function writeHistory(folder: string, inCopy: InCopy, root: string, git: GitState): Promise<void> {
+  const { commit, branch } = git;
+  const { parents, topTree, tree } = await pastOf(root, commit);
   const oldest = [...parents].filter(([, ids]) => ids.length === 0 || ids.some((id) => !parents.has(id)));
   const tags = git.tags.map((line) => line.split(" ")).filter(([id, behind]) => parents.has(behind || id));
-  const blobs = await changedBlobs(root, git, tree);
+  const folders = tree.filter(({ type }) => type === "tree").map(({ id }) => id);
+  await packObjects(inCopy, [...parents.keys(), topTree, ...tags.map(([id]) => id), ...folders]);
   const refs = [...(branch ? [[commit, "", `refs/heads/${branch}`]] : []), ...tags];
-  const files = {
-    HEAD: branch ? `ref: refs/heads/${branch}\n` : `${commit}\n`,
-    config,
+  writeFiles(folder, {
     shallow: oldest.map(([id]) => `${id}\n`).join(""),
     "packed-refs": refs.map(([id, , name]) => `${id} ${name}\n`).join(""),
-    "refs/.keep": "",
-    "info/exclude": ignored.map((path) => ignoreLine(prefix + path)).join(""),
-    "objects/pack/.keep": "",
-    "objects/info/alternates": `${git.commonDir}/objects\n`,
-  };
-  for (const [path, text] of Object.entries(files)) writeAtomic(join(folder, path), text);
+  });
+}
 
-  const inCopy = (args: string[], input?: string): Promise<string | null> =>
-    askGit(folder, ["--git-dir=.", "--work-tree=.", "-c", "core.hooksPath=/dev/null", ...args], input);
-  const objects = [...parents.keys(), topTree?.trim(), ...tags.map(([id]) => id)];
-  const contents = [...tree.filter(({ type }) => type === "tree"), ...blobs].map(({ id }) => id);
+/** The index, and the committed versions of the changed files. */
+async function writeChanges(inCopy: InCopy, root: string, git: GitState): Promise<void> {
+  const [{ tree }] = await Promise.all([pastOf(root, git.commit), inCopy(["read-tree", git.commit])]);
+  const blobs = await changedBlobs(root, git, tree);
   const differing = new Set(blobs.map(({ path }) => path));
   const unchanged = tree.filter(({ type, path }) => type !== "tree" && !differing.has(path));
   // A file that was added but not committed is in the index as an empty one, so that it shows as a change.
@@ -97,21 +121,16 @@ async function writeRepository(folder: string, root: string, git: GitState, igno
   const added = git.changed.filter((path) => !committed.has(path));
   const empty = added.length ? (await inCopy(["hash-object", "-w", "--stdin"], ""))?.trim() : undefined;
   const writeIndex = async (): Promise<void> => {
-    await inCopy(["read-tree", commit]);
     await inCopy(
       ["update-index", "--skip-worktree", "-z", "--stdin"],
       unchanged.map(({ path }) => `${path}\0`).join(""),
     );
     if (empty) {
-      await inCopy(
-        ["update-index", "-z", "--index-info"],
-        added.map((path) => `100644 ${empty}\t${path}\0`).join(""),
-      );
+      await inCopy(["update-index", "-z", "--index-info"], added.map((path) => `100644 ${empty}\t${path}\0`).join(""));
     }
   };
-  const packed = [...objects, ...contents, ...(empty ? [empty] : []), ""].join("\n");
-  await Promise.all([inCopy(["pack-objects", "-q", "objects/pack/pack"], packed), writeIndex()]);
-  Deno.removeSync(join(folder, "objects/info"), { recursive: true });
+  const packed = [...blobs.map(({ id }) => id), ...(empty ? [empty] : [])];
+  await Promise.all([packed.length && packObjects(inCopy, packed), writeIndex()]);
 }
 
 function filesBelow(top: string, folder = ""): string[] {
@@ -120,13 +139,27 @@ function filesBelow(top: string, folder = ""): string[] {
   );
 }
 
-/** The repository's files, which are in the store afterwards. `ignored` is what `git status` must not show. */
-export async function storeRepository(db: Db, root: string, git: GitState, ignored: string[]): Promise<SnapshotFile[]> {
-  const id = keyOf(["repository", git.commit, git.branch, git.prefix, git.changed, git.tags, ignored]);
+/** Some of the repository's files, which are in the store afterwards. `write` is called only if `key` is new. */
+async function storePart(
+  db: Db,
+  git: GitState,
+  key: unknown[],
+  write: (folder: string, inCopy: InCopy) => Promise<void>,
+): Promise<SnapshotFile[]> {
+  const id = keyOf(key);
   if (await touchSnapshot(db, id)) return (await loadManifest(db, id)).files;
   const folder = Deno.makeTempDirSync({ prefix: "gpubroker-git-" });
   try {
-    await writeRepository(folder, root, git, ignored);
+    writeFiles(folder, {
+      HEAD: git.branch ? `ref: refs/heads/${git.branch}\n` : `${git.commit}\n`,
+      config: configOf(git),
+      "refs/.keep": "",
+      "objects/pack/.keep": "",
+      "objects/info/alternates": `${git.commonDir}/objects\n`,
+    });
+    const options = ["--git-dir=.", "--work-tree=.", "-c", "core.hooksPath=/dev/null"];
+    await write(folder, (args, input) => askGit(folder, [...options, ...args], input));
+    Deno.removeSync(join(folder, "objects/info"), { recursive: true });
     const read = (path: string): Uint8Array => Deno.readFileSync(join(folder, path.slice(".git/".length)));
     const files = filesBelow(folder).map((name): SnapshotFile => {
       const bytes = read(`.git/${name}`);
@@ -137,4 +170,24 @@ export async function storeRepository(db: Db, root: string, git: GitState, ignor
   } finally {
     removeIfExists(folder);
   }
+}
+
+/**
+ * The repository's files, which are in the store afterwards. `ignored` is what `git status` must not show. The history is a
+ * part of its own, so that an edit neither packs nor sends it again.
+ */
+export async function storeRepository(db: Db, root: string, git: GitState, ignored: string[]): Promise<SnapshotFile[]> {
+  const { commit, branch, prefix, changed, tags } = git;
+  const [changes, history] = await Promise.all([
+    storePart(db, git, ["changes", commit, branch, prefix, changed, ignored], (folder, inCopy) => {
+      writeFiles(folder, { "info/exclude": ignored.map((path) => ignoreLine(prefix + path)).join("") });
+      return writeChanges(inCopy, root, git);
+    }),
+    storePart(db, git, ["history", root, commit, branch, prefix, tags], async (folder, inCopy) => {
+      const [origin] = await Promise.all([originOf(root), writeHistory(folder, inCopy, root, git)]);
+      writeFiles(folder, { config: configOf(git, origin) });
+    }),
+  ]);
+  // Both parts have a config, and the history's is the whole one.
+  return [...new Map([...changes, ...history].map((file) => [file[0], file])).values()];
 }

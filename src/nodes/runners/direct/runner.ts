@@ -39,6 +39,7 @@ export class DirectRunner extends RunFiles implements Runner {
     limitsTime: false,
     queues: false,
     handsOnGpus: true,
+    reportsEnds: true,
   };
 
   constructor(private readonly target: Target, private readonly connection: Connection) {

@@ -50,6 +50,7 @@ export class SlurmRunner extends RunFiles implements Runner {
     limitsTime: true,
     queues: true,
     handsOnGpus: false,
+    reportsEnds: false,
   };
   readonly runLimit: NonNullable<Runner["runLimit"]>;
   readonly modules: string[];
