@@ -40,6 +40,8 @@ export interface DispatchOptions extends Omit<StartOptions, "preparation"> {
   surveys?: SurveyCache;
   /** GPUs that other runs of the same pass are about to take. */
   promised?: Set<string>;
+  /** The `seq` of the runs that those are promised to. */
+  served?: Set<number>;
   /** Called when the attempt has chosen its GPUs, before its host is prepared. */
   onChosen?(): void;
 }
@@ -168,6 +170,7 @@ async function takeOffers(
       // A share leaves its GPU open to the next job, which must see it there first.
       const chosen = offer.candidates.slice(0, needs.shareVramGb ? 0 : request.gpuCount).map(({ uuid }) => uuid);
       for (const uuid of chosen) options.promised?.add(uuid);
+      if (chosen.length) options.served?.add(attempt.seq);
       if (chosen.length) options.onChosen?.();
       const result = await claiming(() =>
         startOn(context, policy, attempt, { ...offer, environment, needs }, {
@@ -176,6 +179,7 @@ async function takeOffers(
         })
       ).finally(() => {
         surveys.forget(offer.node.target);
+        options.served?.delete(attempt.seq);
         for (const uuid of chosen) {
           options.promised?.delete(uuid);
         }

@@ -94,7 +94,7 @@ function commit(
     // A sweep's retry gives its waiting runs new code.
     if (current.request.snapshotId !== attempt.request.snapshotId) return null;
     // A more urgent job may have joined the line since the node was asked.
-    const taken = await spokenFor(tx, attempt, attempt.seq);
+    const taken = await spokenFor(tx, attempt, { afterSeq: attempt.seq });
     if (candidates.some(({ uuid }) => taken.has(uuid))) return "again";
     const verdict = await judgeAtCommit(tx, context.rules, {
       policy,

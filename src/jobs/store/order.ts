@@ -51,11 +51,14 @@ interface Speaker extends PlaceInLine {
   phase: string;
 }
 
-/** What the attempts further ahead in the line are waiting for, in every project. With `afterSeq`, only the newer ones. */
+/**
+ * What the attempts further ahead in the line are waiting for, in every project. With `afterSeq`, only the newer ones.
+ * `served` has the `seq` of those that have found their GPUs, although the store does not say so yet.
+ */
 export async function spokenFor(
   db: Queries,
   asker: ProjectRef & PlaceInLine & Pick<Attempt, "sweepId">,
-  afterSeq = 0,
+  { afterSeq = 0, served }: { afterSeq?: number; served?: Set<number> } = {},
 ): Promise<Set<string>> {
   const { project, policyPath, owner, position, seq, sweepId } = asker;
   const [now, tendedAfter] = [Date.now(), Date.now() - UNTENDED_MS];
@@ -70,11 +73,13 @@ export async function spokenFor(
   );
   const use: RecentUse = speakers.some((speaker) => speaker.owner !== owner) ? await recentUse(db) : new Map();
   return new Set(
-    speakers.filter((speaker) => compareInLine(use, speaker, asker) < 0).flatMap((speaker) => {
-      const { wants }: Waiting = JSON.parse(speaker.phase);
-      const sharesProject = speaker.project === project || speaker.policy_path === policyPath;
-      const sharesLimit = { [PROJECT_LIMIT]: sharesProject, [OWNER_LIMIT]: sharesProject && speaker.owner === owner };
-      return wants.filter((wanted) => sharesLimit[wanted as keyof typeof sharesLimit] ?? true);
-    }),
+    speakers.filter((speaker) => !served?.has(speaker.seq) && compareInLine(use, speaker, asker) < 0).flatMap(
+      (speaker) => {
+        const { wants }: Waiting = JSON.parse(speaker.phase);
+        const sharesProject = speaker.project === project || speaker.policy_path === policyPath;
+        const sharesLimit = { [PROJECT_LIMIT]: sharesProject, [OWNER_LIMIT]: sharesProject && speaker.owner === owner };
+        return wants.filter((wanted) => sharesLimit[wanted as keyof typeof sharesLimit] ?? true);
+      },
+    ),
   );
 }

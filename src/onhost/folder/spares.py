@@ -9,7 +9,7 @@ import os
 import time
 from contextlib import suppress
 
-from ..files import discard, encode, names_in, remove, write_atomic
+from ..files import discard, draft_name, encode, names_in, remove, write_atomic
 from ..host import Host
 from ..wire import Call
 from .forward import vacate
@@ -88,6 +88,22 @@ def give_back(host: Host, folder: WorkingFolder, differences: Differences, call:
         remove(moved)
 
     call.afterwards.append(make_spare)
+
+
+def give_up_unused(host: Host, folder: WorkingFolder, *, keeps_spare: bool) -> None:
+    """For the folder of a run that was refused after all."""
+    owner = folder.owner()
+    if owner is None:
+        return
+    if not keeps_spare:
+        discard(folder.holder)
+        return
+    moved = draft_name(folder.holder)
+    with suppress(OSError):
+        os.rename(folder.holder, moved)
+        os.unlink(os.path.join(moved, "owner.json"))
+        add_spare(host, folder, moved, owner["key"])
+    remove(moved)
 
 
 def prune_spares(host: Host) -> None:

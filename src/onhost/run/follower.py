@@ -2,19 +2,16 @@
 
 from __future__ import annotations
 
-import os
-import select
-import time
+import fcntl
+import signal
+from contextlib import ExitStack, suppress
 
-from .. import procs
 from ..host import Host
 from ..wire import Json
 from .interpreter import Interpreter, can_wait_for
 from .launch import Launch
-from .lease import taken_by_others
+from .lease import open_shared, taken_by_others
 from .rundir import Run
-
-POLL_SEC = 0.005
 
 
 def interpreter_for_follower(launch: Launch, secrets: dict[str, str]) -> Interpreter | None:
@@ -26,15 +23,25 @@ def interpreter_for_follower(launch: Launch, secrets: dict[str, str]) -> Interpr
     return interpreter
 
 
-def await_success(host: Host, follows: Json) -> None:
+def _time_is_up(_number: int, _frame: object) -> None:
+    raise TimeoutError
+
+
+def _await_release(uuids: list[str], seconds: float) -> None:
+    """The kernel wakes this process at the moment that the leases are given up."""
+    signal.signal(signal.SIGALRM, _time_is_up)
+    with suppress(TimeoutError), ExitStack() as stack:
+        stack.callback(signal.setitimer, signal.ITIMER_REAL, 0)
+        signal.setitimer(signal.ITIMER_REAL, seconds)
+        for uuid in uuids:
+            with open(open_shared(uuid), "rb", buffering=0) as lock:
+                fcntl.flock(lock, fcntl.LOCK_SH)
+    signal.signal(signal.SIGALRM, signal.SIG_DFL)
+
+
+def await_success(host: Host, spec: Json) -> None:
     """Refuses the follower if the run before it fails, or does not end in time. The broker then decides afresh."""
-    before, give_up = Run(host, follows["id"]), time.monotonic() + follows["wait_sec"]
-    supervisor = (before.started() or {}).get("supervisor")
-    pidfd = procs.open_pidfd(supervisor["pid"], supervisor["start_time"]) if supervisor else None
-    if pidfd is not None:
-        select.select([pidfd], [], [], follows["wait_sec"])
-        os.close(pidfd)
-    while (outcome := before.outcome()) is None and time.monotonic() < give_up:
-        time.sleep(POLL_SEC)
-    if not outcome or outcome["reason"] != "exit" or outcome["exit_code"] != 0:
+    before = Run(host, spec["follows"]["id"])
+    _await_release([gpu["uuid"] for gpu in spec["gpu_candidates"]], spec["follows"]["wait_sec"])
+    if before.note("status") != "0" or before.note("reason"):
         raise taken_by_others()

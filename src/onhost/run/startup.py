@@ -9,7 +9,7 @@ from functools import partial
 from typing import NamedTuple
 
 from .. import procs
-from ..files import discard
+from ..folder.spares import give_up_unused
 from ..folder.working_folder import WorkingFolder
 from ..host import Host, user_name
 from ..rental import refuse_if_closing
@@ -134,7 +134,7 @@ def supervise(
         launch = Launch(host, run, spec, tmp=interpreter.tmp if interpreter else None)
         if taken is None:
             interpreter = interpreter or interpreter_for_follower(launch, secrets)
-            await_success(host, spec["follows"])
+            await_success(host, spec)
             refuse_if_closing(host)
             taken = _take_place(host, run, spec)
         started = {**start_record(launch, taken.gpus, first), **taken.record, "preload_fault": head_start.preload_fault}
@@ -145,8 +145,8 @@ def supervise(
                 held.release()
             if interpreter:
                 interpreter.discard()
-            if "folder" in spec and WorkingFolder(host, spec).owner():
-                discard(WorkingFolder(host, spec).holder)
+            if "folder" in spec:
+                give_up_unused(host, WorkingFolder(host, spec), keeps_spare="follows" in spec)
     if created:
         spawn = partial(launch.spawn, [gpu["visible_as"] for gpu in taken.gpus] or None, secrets, taken.inherited_fds)
         run_to_end(first, started, taken.leases, lambda: spawn(interpreter), announce)
