@@ -87,6 +87,7 @@ import siteGpubrokerBorrowed from "./site/_gpubroker_borrowed.py" with { type: "
 import siteGpubrokerDevices from "./site/_gpubroker_devices.py" with { type: "text" };
 import siteGpubrokerGuard from "./site/_gpubroker_guard.py" with { type: "text" };
 import siteGpubrokerPaths from "./site/_gpubroker_paths.py" with { type: "text" };
+import siteLate from "./site/_gpubroker_late.py" with { type: "text" };
 import sitePreload from "./site/_gpubroker_preload.py" with { type: "text" };
 import siteGpubrokerPublished from "./site/_gpubroker_published.py" with { type: "text" };
 import siteSitecustomize from "./site/sitecustomize.py" with { type: "text" };
@@ -198,6 +199,7 @@ export const HELPER_SOURCES: Record<string, string> = {
   "site/_gpubroker_borrowed.py": siteGpubrokerBorrowed,
   "site/_gpubroker_devices.py": siteGpubrokerDevices,
   "site/_gpubroker_guard.py": siteGpubrokerGuard,
+  "site/_gpubroker_late.py": siteLate,
   "site/_gpubroker_paths.py": siteGpubrokerPaths,
   "site/_gpubroker_preload.py": sitePreload,
   "site/_gpubroker_published.py": siteGpubrokerPublished,

@@ -1,6 +1,5 @@
 """Imports modules ahead of a job, and tells afterwards whether the job would have got just the same."""
 
-import builtins
 import os
 import sys
 
@@ -18,7 +17,6 @@ USES_GPU = "its import uses the GPU"
 # By these, torch and all that is built on it first reach the driver.
 TORCH_CUDA_CALLS = ("_cuda_getDeviceCount", "_cuda_init")
 GUARD_MODULES = ("_gpubroker_guard", "_gpubroker_paths", "_gpubroker_devices", "_gpubroker_share")
-SETS_VARIABLES = r"environ\[[^\n]*\]\s*=[^=]|environ\.(update|setdefault)|putenv|load_dotenv"
 
 
 def _stamp(path: str) -> "tuple[int, int] | None":
@@ -122,6 +120,8 @@ class Preloaded:
         sys.meta_path.insert(0, self)
         import ctypes
 
+        if modules:
+            __import__("_gpubroker_late")
         self._import_modules()
         sys.meta_path.remove(self)
         for name in GUARD_MODULES:
@@ -135,19 +135,7 @@ class Preloaded:
             del sys.path_importer_cache[folder]
         return ctypes.CDLL(None)
 
-    def _sets_variables_first(self, script: str) -> bool:
-        """Whether the script sets variables above its import of a module, which may then read them."""
-        if not self.modules or script == "-m":
-            return False
-        import re
-
-        with open(script, encoding="utf-8", errors="replace") as file:
-            source = file.read()
-        tops = "|".join(module.partition(".")[0] for module in self.modules)
-        first_import = re.search(rf"^[ \t]*(import|from) [^\n#]*\b({tops})\b", source, re.MULTILINE)
-        return bool(re.search(SETS_VARIABLES, source[: first_import.start()] if first_import else source))
-
-    def is_right_for(self, folders: "list[str]", changed_variables: "set[bytes]", script: str) -> bool:
+    def is_right_for(self, folders: "list[str]", changed_variables: "set[bytes]") -> bool:
         """`folders` are those that the job searches ahead of the installed packages."""
         names = {name.partition(".")[0] for folder in folders for name in _names_in(folder)}
         return (
@@ -156,26 +144,4 @@ class Preloaded:
             and all(map(os.path.isdir, filter(os.path.exists, folders)))
             and changed_variables.isdisjoint(self.read_variables)
             and all(_stamp(path) == stamp for path, stamp in self.stamps.items())
-            and not self._sets_variables_first(script)
         )
-
-    def warn_of_late_variables(self) -> None:
-        """Says so in the log if some other module sets a variable before the job's own import of a preloaded one."""
-        if not self.modules:
-            return
-        before, plain_import = os.environ.copy(), builtins.__import__
-        tops = {module.partition(".")[0] for module in self.modules}
-
-        def watching_import(name: str, *arguments: "Any", **named: "Any") -> "Any":
-            if name.partition(".")[0] in tops:
-                tops.clear()
-                if builtins.__import__ is watching_import:
-                    builtins.__import__ = plain_import
-                late = [key for key, value in os.environ.items() if before.get(key) != value]
-                late = [key for key in late if not key.startswith(("GPU_BROKER_", "CUDA_VISIBLE_DEVICES"))]
-                if late:
-                    said = f"{', '.join(late)} was set after {name} had been preloaded. Set it in the policy's [env]."
-                    print(f"gpubroker: {said}", file=sys.stderr)
-            return plain_import(name, *arguments, **named)
-
-        builtins.__import__ = watching_import

@@ -80,6 +80,15 @@ def _is_plain_command(argv: "list[str]", python: str) -> bool:
     return argv[0] == python and (is_script or (len(argv) > 2 and argv[1] == "-m"))
 
 
+def _is_too_late_for(modules: "list[str]", argv: "list[str]", folders: "list[str]") -> bool:
+    if not modules:
+        return False
+    from _gpubroker_late import files_of, sets_variables_first
+
+    entry_files = files_of(f"{argv[2]}.__main__", folders) if argv[1] == "-m" else [os.path.abspath(argv[1])]
+    return any(sets_variables_first(module, entry_files, folders) for module in modules)
+
+
 def _script_runner(argv: "list[str]") -> "Callable[[], object]":
     """Sets `__main__` up as Python would for this command."""
     sys.argv[:] = ["-m", *argv[3:]] if argv[1] == "-m" else argv[1:]
@@ -126,7 +135,8 @@ def _await_job() -> "Callable[[], object]":
         changed = {name for name, _ in env.items() ^ own_env.items()}
         first, named = _search_path(argv, env) if _is_plain_command(argv, python) else ([], [])
         fits = named and all(name.startswith(OF_ONE_JOB) for name in changed)
-        if not fits or not ahead.is_right_for(first + named[1:], changed, argv[1]):
+        folders = first + named[1:]
+        if not fits or not ahead.is_right_for(folders, changed) or _is_too_late_for(ahead.modules, argv, folders):
             for number in order["default_signals"]:
                 libc.signal(number, 0)
             os.execvpe(argv[0], argv, env)
@@ -149,7 +159,8 @@ def _await_job() -> "Callable[[], object]":
     import sitecustomize  # noqa: F401  # This time it installs the guard.
 
     sys.path[:0] = first
-    ahead.warn_of_late_variables()
+    if ahead.modules:
+        sys.modules["_gpubroker_late"].warn_of_late_variables(ahead.modules)
     return _script_runner(argv)
 
 

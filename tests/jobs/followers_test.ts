@@ -1,0 +1,41 @@
+import assert from "node:assert/strict";
+import { join } from "node:path";
+import { test } from "../rig/needs.ts";
+import { type Any, list, range, read, until } from "../rig/util.ts";
+import { World } from "../rig/world.ts";
+
+test("a sweep's next run waits on the host, and takes a GPU only from a run that has succeeded", [], async () => {
+  await using world = await World.local({}, { gpus: 3 });
+  const agent = await world.agent();
+  const script_path = world.script(`
+    def note(what):
+        with open("results/spans", "a") as file: print(os.environ["CUDA_VISIBLE_DEVICES"], what, sys.argv[1], file=file)
+    note("begins")
+    time.sleep(1.1)
+    note("ends")
+    sys.exit(int(sys.argv[1]) % 4 == 3)`);
+  const { sweep_id } = await agent.call("run_sweep", { script_path, runs: range(300).map((n) => [`${n}`]) });
+  const record = (id: string, name: string): Any =>
+    JSON.parse(read(join(world.local.state, "runs", id, `${name}.json`)) || "{}");
+  const runs = () => list(join(world.local.state, "runs")).filter((id) => !id.startsWith("."));
+  const followers = () => runs().filter((id) => record(id, "spec").follows);
+  const failures = () => runs().filter((id) => record(id, "outcome").exit_code === 1);
+  await until("runs have followed others, and some have failed", () => followers().length > 1 && failures().length > 1);
+  await agent.stop({ job_id: sweep_id });
+  await until("the sweep is over", async () => (await agent.call("wait_for_jobs", { job_ids: [sweep_id] })).done);
+
+  for (const id of followers()) {
+    const before = record(id, "spec").follows.id;
+    assert.equal(record(before, "outcome").exit_code, 0);
+    assert.deepEqual(record(id, "started").gpus, record(before, "started").gpus);
+  }
+  const notes = read(world.path("results/spans")).trim().split("\n").map((line) => line.split(" "));
+  const begun = notes.filter(([, what]) => what === "begins").map(([, , run]) => run);
+  assert.equal(new Set(begun).size, begun.length, "no run began twice");
+  for (const onGpu of Map.groupBy(notes, ([gpu]) => gpu).values()) {
+    for (const [index, [, what, run]] of onGpu.entries()) {
+      if (what === "ends") assert.deepEqual(onGpu[index - 1].slice(1), ["begins", run], "no two had a GPU at once");
+    }
+  }
+  await until("every GPU is free", async () => (await agent.availability()).every((each) => each === "available"));
+});
