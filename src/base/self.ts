@@ -1,7 +1,7 @@
 import { dirname, join } from "node:path";
 import { fileURLToPath } from "node:url";
 
-export const VERSION = "0.1.0";
+export const VERSION = "0.2.0";
 
 /** The command line that starts this program again, however it was installed. */
 export function selfCommand(): string[] {

@@ -51,8 +51,8 @@ export interface Placement {
   /** As the host spells them. */
   writable: string[];
   leftBehind: string[];
-  /** It was sent ahead, to take the GPUs of a run that was about to end. */
-  isFollower?: true;
+  /** It was sent ahead, to take these GPUs from a run that was about to end. */
+  followsOn?: string[];
   /** Epoch ms. Until then, other processes leave it to its launcher, whom the host will tell of its end. */
   watchedUntil?: number;
   /** The file that notes this launch outside the store. */

@@ -84,15 +84,18 @@ class Campaign {
         after: before && [before],
         max_restarts: this.pick([0, 3]),
         priority: this.pick(["low", "normal", "normal", "high"]),
+        wait_sec: this.pick([undefined, 3]),
         request_key,
       });
       if (!job_id) return;
       this.#accepted.push(job_id);
       this.#nameOf.set(job_id, run[0]);
     } else if (kind === "sweep") {
+      // Many runs of one length are what makes the keeper send followers.
+      const isSteady = this.pick(range(6)) === 0;
       await this.#ask("run_sweep", {
         script_path,
-        runs: range(3).map(() => this.#newRun("0")),
+        runs: isSteady ? range(18).map(() => [`${this.#names++}`, "1.1", "0"]) : range(3).map(() => this.#newRun("0")),
         max_restarts: this.pick([0, 3]),
         request_key,
       });
@@ -123,6 +126,14 @@ class Campaign {
     return jobs;
   }
 
+  #hasFollowed({ attempt_id }: Any): boolean {
+    return this.world.hosts.some(({ state }) =>
+      list(join(state, "runs")).some((id) =>
+        id.startsWith(attempt_id) && read(join(state, "runs", id, "spec.json")).includes('"follows"')
+      )
+    );
+  }
+
   async #checkPromises(): Promise<void> {
     const { runsAtRestart, killedPids } = this.faults;
     const history = { stoppedJobs: this.#stopped, runsAtRestart, killedPids };
@@ -138,6 +149,7 @@ class Campaign {
       if (job.warnings?.some((warning: string) => warning.startsWith("This attempt is restart"))) {
         this.#count("restarted jobs");
       }
+      if (this.#hasFollowed(job)) this.#count("runs that followed another");
       if (job.share_vram_gb) this.#count("jobs with a share");
       if (before) this.#count("jobs that came after another");
       await this.#check(job, () => {
@@ -198,7 +210,7 @@ export async function campaign(
   const pick = seededPick(seed);
   const striker = await Faults.setUp(world, pick);
   const witness = new Witness(world);
-  await world.approve({ nodes: ["a", "b"], cache_roots: [witness.folder] });
+  await world.approve({ nodes: ["a", "b"], cache_roots: [witness.folder], preload: seed % 2 ? ["json"] : [] });
   const running = new Campaign(world, pick, striker, witness);
   for (let done = 0; done < faults; done += FAULTS_A_ROUND) {
     await running.round(Math.min(FAULTS_A_ROUND, faults - done));

@@ -16,6 +16,7 @@ const VICTIMS = {
   "helper or supervisor": /gpubroker-helper$/,
   "keeper's standby": / gpubroker-standby /,
   "reaper": /^gpubroker-reaper /,
+  "waiting process": /^gpubroker-waiting$|_gpubroker_waiting/,
   "connection": /^\S*ssh /,
 };
 

@@ -1,7 +1,9 @@
 /** `deno task test:gpu`: for a machine with a free NVIDIA GPU. GPU_MCP_PYTHON must have PyTorch with CUDA. */
 import assert from "node:assert/strict";
+import { join } from "node:path";
 import { test } from "../rig/needs.ts";
-import { type Any, run, until } from "../rig/util.ts";
+import { type Any, exists, range, run, until } from "../rig/util.ts";
+import { awaitWaiting } from "../rig/waiting.ts";
 import { World } from "../rig/world.ts";
 
 test("a real GPU", [], async (t) => {
@@ -76,5 +78,54 @@ test("a real GPU", [], async (t) => {
     await agent.stop(job);
     await agent.wait(job);
     await agent.succeed(world.script("pass"), { gpu_index: job.gpu_index });
+  });
+
+  await t.step("gives a job's checkpoint back to it on a retry", async () => {
+    const first = await agent.succeed(world.script(`
+      import torch
+      steps = torch.load("ckpt.pt", map_location="cuda") if os.path.exists("ckpt.pt") else torch.zeros(1, device="cuda")
+      torch.save(steps + 1, "ckpt.pt")
+      metrics(steps=steps.item() + 1)`));
+    const again = await agent.wait(await agent.call("manage_gpu_job", { action: "retry", job_id: first.job_id }));
+    assert.deepEqual([again.metrics.steps, exists(join(again.output_dir, "ckpt.pt"))], [2, true]);
+  });
+
+  const overShare = world.script(`
+    import torch
+    print("waited" if "_gpubroker_waiting" in sys.modules else "fresh")
+    torch.ones(1 << 27, device="cuda")
+    hold(sys.argv[1])
+    torch.ones(1 << 30, device="cuda")`);
+  await t.step("is shared by two jobs, each within its share_vram_gb", async () => {
+    const jobs = [];
+    for (const _ of range(2)) jobs.push(await agent.launch(overShare, { args: ["both"], share_vram_gb: 2 }));
+    for (const job of jobs) await agent.logShows(job, /holding/);
+    assert.equal(jobs[0].gpu_index, jobs[1].gpu_index);
+    world.release("both");
+    for (const job of jobs) assert.equal((await agent.wait(job)).error.code, "INSUFFICIENT_VRAM");
+  });
+
+  await t.step("is not held by a preloaded torch, whose job then has it, and its cap", async () => {
+    await world.approve({ preload: ["torch"] });
+    await agent.succeed(world.script("pass"));
+    const pid = await awaitWaiting(world);
+    assert.ok(pid, "the import of torch leaves the GPU alone");
+    assert.ok(!(await agent.call("check_gpu_processes")).processes.some((process: Any) => process.pid === pid));
+    const job = await agent.run(overShare, { args: ["both"], share_vram_gb: 2 });
+    assert.match(await agent.log(job), /^waited\nholding/m);
+    assert.equal(job.error.code, "INSUFFICIENT_VRAM");
+  });
+
+  // It downloads torch, so it runs only where that is asked for.
+  await t.step({
+    name: "is used by the torch of a built environment",
+    ignore: !Deno.env.get("GPU_BROKER_TEST_BUILD_TORCH"),
+    async fn() {
+      world.write("requirements.txt", "torch\n");
+      await world.approve({ python: undefined, environment: { file: "requirements.txt", torch_backend: "auto" } });
+      Deno.env.set("GPU_BROKER_TEST_WAIT_MS", "1800000");
+      const job = await agent.succeed(world.script(`import torch\nmetrics(one=torch.ones(1, device="cuda").item())`));
+      assert.deepEqual([job.metrics, Boolean(job.environment)], [{ one: 1 }, true]);
+    },
   });
 });

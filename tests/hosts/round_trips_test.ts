@@ -16,40 +16,45 @@ test("an edit reaches a copied host, and its result comes home, in two round tri
   await world.git("add", ".");
   await world.git("commit", "-m", "first");
   const agent = await world.agent();
-  const launch = (code: string) => agent.launch(world.write("jobs/edit.py", code), { wait_sec: 40 });
+  const launch = (code: string) => agent.launch(world.write("jobs/edit.py", code), { wait_sec: 15 });
   const isNotedAsHome = () =>
     list(join(host.state, "runs")).every((id) => exists(join(host.state, "runs", id, "home")));
   const plan = join(world.home, "trips.json");
 
   /** The first trip asks for GPUs and prepares the host. The second starts the job, and its answer has all the rest. */
-  const inTwoTrips = async (code: string) => {
-    // The keeper has a connection of its own, and would be held up in the middle of a fetch.
+  const TRIPS = [["leases|nvidia_smi", "amend_layout", "scan", "synced_files", "touched_paths", "find_python"], [
+    "start",
+  ]];
+  const editInTwoTrips = async (tries: number) => {
+    // The keeper is held back too, and must not be in the middle of a fetch then.
     await until("the last job is done with", () => isNotedAsHome() && world.keepers().length === 0);
-    const trips = [["leases|nvidia_smi", "amend_layout", "scan", "synced_files", "touched_paths", "find_python"], [
-      "start",
-    ]];
-    put(plan, JSON.stringify({ pid: agent.pid, trips }));
-    const job = await launch(code).finally(() => Deno.removeSync(plan));
-    assert.equal(job.outputs, "home", `it waits for the answer to: ${read(join(world.home, "held"))}`);
-    return job;
+    world.write("jobs/m3.py", "VALUE = 'edited'");
+    Deno.removeSync(world.path(`jobs/m${10 + tries}.py`));
+    put(plan, JSON.stringify({ pid: agent.pid, trips: TRIPS }));
+    const job = await launch(`import m3, os
+print("loss=0.5", os.path.exists("jobs/m${10 + tries}.py"))
+open("out.txt", "w").write(m3.VALUE)
+open("results/shared.txt", "w").write(open("data/input.txt").read())`).finally(() => Deno.removeSync(plan));
+    if (job.outputs === "home") return job;
+    // After a second or two the broker rightly asks again, which a busy machine can bring about.
+    assert.ok(tries > 1, `it needs an answer to: ${read(join(world.home, "held"))}`);
+    await agent.wait(job);
+    return await editInTwoTrips(tries - 1);
   };
   for (const n of range(3)) await agent.wait(await launch(`open("out.txt", "w").write("${n}")`));
-
-  world.write("jobs/m3.py", "VALUE = 'edited'");
-  Deno.removeSync(world.path("jobs/m4.py"));
-  const job = await inTwoTrips(`import m3, os
-print("loss=0.5", os.path.exists("jobs/m4.py"))
-open("out.txt", "w").write(m3.VALUE)
-open("results/shared.txt", "w").write(open("data/input.txt").read())`);
+  const job = await editInTwoTrips(3);
   assert.deepEqual([job.job_lifecycle, job.log_tail, job.metrics.loss], ["succeeded", "loss=0.5 False", 0.5]);
   assert.deepEqual(
-    [join(job.output_dir, "out.txt"), world.path("results/shared.txt"), job.output_file].map(read),
+    [join(job.output_dir, "out.txt"), world.path("results/shared.txt"), world.path(job.output.path)].map(read),
     ["edited", "data", "loss=0.5 False\n"],
   );
 
   await t.step("what does not fit in the host's report comes home the usual way", async () => {
     const large = await agent.wait(await launch(`open("large", "wb").write(bytes(1 << 20))\nprint("x" * 300_000)`));
-    assert.deepEqual([read(join(large.output_dir, "large")).length, read(large.output_file).length], [1 << 20, 300_001]);
+    assert.deepEqual([read(join(large.output_dir, "large")).length, read(world.path(large.output.path)).length], [
+      1 << 20,
+      300_001,
+    ]);
   });
   await t.step("a host that has lost the last layout gets the whole of the next", async () => {
     for (const folder of ["layouts", "blobs"]) Deno.removeSync(join(host.state, folder), { recursive: true });

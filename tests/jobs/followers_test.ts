@@ -21,6 +21,21 @@ test("a sweep's next run waits on the host, and takes a GPU only from a run that
   const followers = () => runs().filter((id) => record(id, "spec").follows);
   const failures = () => runs().filter((id) => record(id, "outcome").exit_code === 1);
   await until("runs have followed others, and some have failed", () => followers().length > 1 && failures().length > 1);
+
+  // A job that comes while a follower waits is ahead of it in line, as it would be of any other run of the sweep.
+  const hasRun = (job: string) => runs().some((id) => id.startsWith(job));
+  await until(
+    "a follower waits",
+    () => list(join(world.local.state, "work")).some((job) => /^job/.test(job) && !hasRun(job)),
+  );
+  const single = await agent.launch(world.script("pass"), { queue: true, gpu_count: 3 });
+  const startedByThen = followers();
+  const { job_lifecycle } = await agent.wait(single);
+  const startOf = (id: string) => record(id, "started").started_at;
+  const singleRun = runs().find((id) => id.startsWith(single.attempt_id) && startOf(id))!;
+  const jumped = followers().filter((id) => !startedByThen.includes(id) && startOf(id) < startOf(singleRun));
+  assert.deepEqual([job_lifecycle, jumped], ["succeeded", []]);
+
   await agent.stop({ job_id: sweep_id });
   await until("the sweep is over", async () => (await agent.call("wait_for_jobs", { job_ids: [sweep_id] })).done);
 

@@ -24,6 +24,7 @@ import { recordDependencies } from "./dependencies.ts";
 import { recoverLaunch } from "./launch_notes.ts";
 import { dropEndedHolds } from "./limits.ts";
 import { type Blocked, type DispatchOptions, OF_THE_JOB, tryOffers } from "./offers.ts";
+import { recallFollowers } from "./recall.ts";
 import { atGpuQuota } from "./rules.ts";
 
 const MAX_LOST_RACES = 8;
@@ -159,7 +160,7 @@ export async function recordBlocked(context: JobContext, attempt: Attempt, block
   const isSpokenFor = !attempt.sweepId && blocked.wants.length &&
     await isSpokenForInLane(context.db, attempt, blocked.wants);
   const wants = isSpokenFor ? [] : blocked.wants;
-  return await advance(context.db, attempt, {
+  const recorded = await advance(context.db, attempt, {
     kind: "wait",
     waitingFor: awaits ?? waitingText(error),
     wants,
@@ -167,4 +168,7 @@ export async function recordBlocked(context: JobContext, attempt: Attempt, block
     wantsRental,
     rentalFault,
   });
+  const wantedBefore = attempt.phase.stage === "waiting" ? attempt.phase.wants : [];
+  if (wants.some((wanted) => !wantedBefore.includes(wanted))) await recallFollowers(context, recorded);
+  return recorded;
 }

@@ -15,7 +15,7 @@ import { lackingVariables } from "./queue.ts";
  */
 
 const LEAD_MS = 800;
-/** A follower has the GPUs ahead of any job that is submitted while it waits, so it does not wait long. */
+/** The rules are not asked again while a follower waits, so it does not wait long. */
 const WAIT_SEC = 1.3;
 const [SHORTEST_MS, LONGEST_MS] = [1000, 60_000];
 const MAX_SPREAD_MS = 400;

@@ -60,7 +60,7 @@ function placementFor(
     hasEnvironment: environment !== null || undefined,
     hasCpuTorch: (spec.gpu_count > 0 && environment?.torch?.cuda === null) || undefined,
     sharedGpu: spec.share_vram_gb ? spec.gpu_candidates[0].uuid : undefined,
-    isFollower: spec.follows && true,
+    followsOn: spec.follows && spec.gpu_candidates.map(({ uuid }) => uuid),
     workspace: staged.workspace,
     roots: fetchedRoots(policy),
     writable: [...spec.write_roots, ...spec.cache_roots],

@@ -121,3 +121,8 @@ export async function sweepsWithPausedRuns(db: Queries, ref: ProjectRef): Promis
     `SELECT DISTINCT sweep_id FROM attempts WHERE stage = 'paused' AND sweep_id IS NOT NULL AND ${OF_PROJECT}`;
   return (await db.query<{ sweep_id: string }>(sql, ofProject(ref))).map(({ sweep_id }) => sweep_id);
 }
+
+/** In every project: the attempts that are bound to a node which has not said yet what became of them. */
+export function unconfirmedLaunches(db: Queries): Promise<Attempt[]> {
+  return selectAttempts(db, "stage = 'placed' AND lifecycle = 'launch_outcome_unknown'", []);
+}

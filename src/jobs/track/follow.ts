@@ -172,7 +172,7 @@ function isAboutToReport(node: Node, attempt: Attempt): boolean {
   const { lifecycle, placement, started } = attempt.phase as Placed;
   if (lifecycle === "stopping") return false;
   if (Date.now() < (placement.watchedUntil ?? 0) && !node.ends.get(placement.runId)) return true;
-  return started ? node.ends.isDueSoon(placement.runId) : Boolean(placement.isFollower) && isClaimed(attempt);
+  return started ? node.ends.isDueSoon(placement.runId) : Boolean(placement.followsOn) && isClaimed(attempt);
 }
 
 /** Keeps the store up to date for these attempts' nodes, in the background, for as long as it is called. */

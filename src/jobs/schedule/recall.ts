@@ -1,0 +1,24 @@
+import { within } from "../../base/async.ts";
+import { orError } from "../../errors/error.ts";
+import { type Attempt, placementOf } from "../attempt.ts";
+import type { JobContext } from "../context.ts";
+import { spokenFor, unconfirmedLaunches } from "../store.ts";
+
+const PATIENCE_MS = 1000;
+
+/**
+ * For an attempt that has just begun to wait. Forbids the followers (`followers.ts`) that wait on their hosts for a GPU which
+ * is now its due. Whoever sent them then hears that they never started, and puts them back in line.
+ */
+export async function recallFollowers({ db, fleet }: JobContext, waiting: Attempt): Promise<void> {
+  const recalls = [];
+  for (const follower of await unconfirmedLaunches(db)) {
+    const { followsOn, target, runId } = placementOf(follower)!;
+    if (!followsOn || follower.sweepId === waiting.sweepId) continue;
+    const taken = await spokenFor(db, follower);
+    if (followsOn.some((uuid) => taken.has(uuid))) {
+      recalls.push(orError(fleet.node(target).runner.reportOrForbid(runId)));
+    }
+  }
+  if (recalls.length) await within(Promise.all(recalls), Date.now() + PATIENCE_MS);
+}
