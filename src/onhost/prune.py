@@ -149,7 +149,7 @@ def prune(host: Host, _call: Call) -> None:
         touch(stamp)
     in_use = set(map(os.path.realpath, _prune_runs(host)))
     pools = {Run(host, name).spec().get("batch", {}).get("pool") for name in names_in(host.path("active"))}
-    for folder in ("trees", "layouts", "work", "kept", "helper", "scans", "answers"):
+    for folder in ("trees", "layouts", "work", "kept", "helper", "scans", "answers", "preloads"):
         for name in names_in(host.path(folder)):
             path = host.path(folder, name)
             if os.path.realpath(path) not in in_use and _is_old(path):

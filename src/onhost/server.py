@@ -128,11 +128,11 @@ class Server:
 
     def _make_standby(self, start: Call) -> Generator[Pause, None, None]:
         spec = start.args["spec"]
-        # A helper that starts one job serves one command. After any start, a short job's end goes first.
         if not spec["waiting"]["preload"]:
+            # A shell command starts only one job, and a follower brings its own Python.
             if not self.has_started_job or "follows" in spec:
                 return
-            yield Pause(STANDBY_DELAY_SEC, None)
+            yield Pause(STANDBY_DELAY_SEC, None)  # Leaves the processor to the job's own start.
         args = {**start.args, "kind": standby.kind_of(spec)}
         self._fork(standby.wait_for_next_job, Call({"id": NO_REQUEST, "op": "standby", "args": args}, b""))
 

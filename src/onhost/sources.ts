@@ -1,11 +1,9 @@
 import init from "./__init__.py" with { type: "text" };
-import boot from "./boot.py" with { type: "text" };
 import checkup from "./checkup.py" with { type: "text" };
 import clean from "./clean.py" with { type: "text" };
 import environmentInit from "./environment/__init__.py" with { type: "text" };
 import environmentBuild from "./environment/build.py" with { type: "text" };
 import environmentCuda from "./environment/cuda.py" with { type: "text" };
-import environmentImports from "./environment/imports.py" with { type: "text" };
 import environmentInstallers from "./environment/installers.py" with { type: "text" };
 import environmentOutput from "./environment/output.py" with { type: "text" };
 import environmentProject from "./environment/project.py" with { type: "text" };
@@ -50,7 +48,6 @@ import procs from "./procs.py" with { type: "text" };
 import prune from "./prune.py" with { type: "text" };
 import relay from "./relay.py" with { type: "text" };
 import rental from "./rental.py" with { type: "text" };
-import rentalTimer from "./rental_timer.py" with { type: "text" };
 import reserve from "./reserve.py" with { type: "text" };
 import runInit from "./run/__init__.py" with { type: "text" };
 import runActivity from "./run/activity.py" with { type: "text" };
@@ -80,7 +77,6 @@ import runRuns from "./run/runs.py" with { type: "text" };
 import runSupervisor from "./run/supervisor.py" with { type: "text" };
 import runWatcher from "./run/watcher.py" with { type: "text" };
 import scan from "./scan.py" with { type: "text" };
-import selftest from "./selftest.py" with { type: "text" };
 import server from "./server.py" with { type: "text" };
 import simulatedSmi from "./simulated_smi.sh" with { type: "text" };
 import siteGpubrokerBorrowed from "./site/_gpubroker_borrowed.py" with { type: "text" };
@@ -116,13 +112,11 @@ import wire from "./wire.py" with { type: "text" };
 /** The helper, by path within its package. */
 export const HELPER_SOURCES: Record<string, string> = {
   "__init__.py": init,
-  "boot.py": boot,
   "checkup.py": checkup,
   "clean.py": clean,
   "environment/__init__.py": environmentInit,
   "environment/build.py": environmentBuild,
   "environment/cuda.py": environmentCuda,
-  "environment/imports.py": environmentImports,
   "environment/installers.py": environmentInstallers,
   "environment/output.py": environmentOutput,
   "environment/project.py": environmentProject,
@@ -167,7 +161,6 @@ export const HELPER_SOURCES: Record<string, string> = {
   "prune.py": prune,
   "relay.py": relay,
   "rental.py": rental,
-  "rental_timer.py": rentalTimer,
   "reserve.py": reserve,
   "run/__init__.py": runInit,
   "run/activity.py": runActivity,
@@ -193,7 +186,6 @@ export const HELPER_SOURCES: Record<string, string> = {
   "run/supervisor.py": runSupervisor,
   "run/watcher.py": runWatcher,
   "scan.py": scan,
-  "selftest.py": selftest,
   "server.py": server,
   "simulated_smi.sh": simulatedSmi,
   "site/_gpubroker_borrowed.py": siteGpubrokerBorrowed,

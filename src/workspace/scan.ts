@@ -15,7 +15,7 @@ const lastPython = new WeakMap<Channel, string>();
 
 async function findingsFor(
   node: Node,
-  args: { python: string; hash: string; key: string },
+  args: { python: string; hash: string; key?: string },
   read?: () => Promise<Uint8Array>,
 ): Promise<ScanFindings> {
   const { memo } = await node.link.channel();
@@ -35,7 +35,7 @@ export async function scanAhead(
   const file = python && (await services.snapshots.manifest(snapshotId)).files.find(([path]) => path === script);
   if (!file || file[3] === 0 || file[3] > MAX_SENT_BYTES) return;
   const read = async (): Promise<Uint8Array> => (await loadBlobs(services.db, [file]))[0];
-  await findingsFor(node, { python, hash: file[1], key: "none" }, read);
+  await findingsFor(node, { python, hash: file[1] }, read);
 }
 
 /** The static layer of the guard, for the entry script alone. */

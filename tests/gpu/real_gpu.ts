@@ -90,12 +90,15 @@ test("a real GPU", [], async (t) => {
     assert.deepEqual([again.metrics.steps, exists(join(again.output_dir, "ckpt.pt"))], [2, true]);
   });
 
-  const overShare = world.script(`
-    import torch
-    print("waited" if "_gpubroker_waiting" in sys.modules else "fresh")
-    torch.ones(1 << 27, device="cuda")
-    hold(sys.argv[1])
-    torch.ones(1 << 30, device="cuda")`);
+  const overShare = world.write(
+    "jobs/share.py",
+    `import os, sys, time, torch
+print("waited" if "_gpubroker_waiting" in sys.modules else "fresh")
+torch.ones(1 << 27, device="cuda")
+print("holding")
+while not os.path.exists("${world.dir}/gate-" + sys.argv[1]): time.sleep(0.02)
+torch.ones(1 << 30, device="cuda")`,
+  );
   await t.step("is shared by two jobs, each within its share_vram_gb", async () => {
     const jobs = [];
     for (const _ of range(2)) jobs.push(await agent.launch(overShare, { args: ["both"], share_vram_gb: 2 }));

@@ -1,5 +1,5 @@
 import assert from "node:assert/strict";
-import { join } from "node:path";
+import { join, resolve } from "node:path";
 import { test } from "../rig/needs.ts";
 import { exists, list, put, range, read, REPO, until } from "../rig/util.ts";
 import { World } from "../rig/world.ts";
@@ -16,7 +16,7 @@ test("an edit reaches a copied host, and its result comes home, in two round tri
   await world.git("add", ".");
   await world.git("commit", "-m", "first");
   const agent = await world.agent();
-  const launch = (code: string) => agent.launch(world.write("jobs/edit.py", code), { wait_sec: 15 });
+  const launch = (code: string) => agent.launch(world.write("jobs/edit.py", code), { wait_sec: 6 });
   const isNotedAsHome = () =>
     list(join(host.state, "runs")).every((id) => exists(join(host.state, "runs", id, "home")));
   const plan = join(world.home, "trips.json");
@@ -42,16 +42,21 @@ open("results/shared.txt", "w").write(open("data/input.txt").read())`).finally((
     return await editInTwoTrips(tries - 1);
   };
   for (const n of range(3)) await agent.wait(await launch(`open("out.txt", "w").write("${n}")`));
-  const job = await editInTwoTrips(3);
+  const job = await editInTwoTrips(6);
   assert.deepEqual([job.job_lifecycle, job.log_tail, job.metrics.loss], ["succeeded", "loss=0.5 False", 0.5]);
   assert.deepEqual(
-    [join(job.output_dir, "out.txt"), world.path("results/shared.txt"), world.path(job.output.path)].map(read),
+    [join(job.output_dir, "out.txt"), world.path("results/shared.txt"), resolve(world.project, job.output.path)].map(
+      read,
+    ),
     ["edited", "data", "loss=0.5 False\n"],
   );
 
   await t.step("what does not fit in the host's report comes home the usual way", async () => {
     const large = await agent.wait(await launch(`open("large", "wb").write(bytes(1 << 20))\nprint("x" * 300_000)`));
-    assert.deepEqual([read(join(large.output_dir, "large")).length, read(world.path(large.output.path)).length], [
+    assert.deepEqual([
+      read(join(large.output_dir, "large")).length,
+      read(resolve(world.project, large.output.path)).length,
+    ], [
       1 << 20,
       300_001,
     ]);

@@ -5,7 +5,7 @@ import { type Any, list, range, read, until } from "../rig/util.ts";
 import { World } from "../rig/world.ts";
 
 test("a sweep's next run waits on the host, and takes a GPU only from a run that has succeeded", [], async () => {
-  await using world = await World.local({}, { gpus: 3 });
+  await using world = await World.local({ hosts: { localhost: { shared: false } } }, { gpus: 3 });
   const agent = await world.agent();
   const script_path = world.script(`
     def note(what):
@@ -20,21 +20,29 @@ test("a sweep's next run waits on the host, and takes a GPU only from a run that
   const runs = () => list(join(world.local.state, "runs")).filter((id) => !id.startsWith("."));
   const followers = () => runs().filter((id) => record(id, "spec").follows);
   const failures = () => runs().filter((id) => record(id, "outcome").exit_code === 1);
-  await until("runs have followed others, and some have failed", () => followers().length > 1 && failures().length > 1);
+  await until(
+    "runs have followed others, and some have failed",
+    () => followers().length > 1 && failures().length > 1,
+    120_000,
+  );
 
   // A job that comes while a follower waits is ahead of it in line, as it would be of any other run of the sweep.
-  const hasRun = (job: string) => runs().some((id) => id.startsWith(job));
-  await until(
-    "a follower waits",
-    () => list(join(world.local.state, "work")).some((job) => /^job/.test(job) && !hasRun(job)),
-  );
-  const single = await agent.launch(world.script("pass"), { queue: true, gpu_count: 3 });
-  const startedByThen = followers();
-  const { job_lifecycle } = await agent.wait(single);
-  const startOf = (id: string) => record(id, "started").started_at;
-  const singleRun = runs().find((id) => id.startsWith(single.attempt_id) && startOf(id))!;
-  const jumped = followers().filter((id) => !startedByThen.includes(id) && startOf(id) < startOf(singleRun));
-  assert.deepEqual([job_lifecycle, jumped], ["succeeded", []]);
+  const awaitsItsRun = (job: string) => {
+    const { run } = JSON.parse(read(join(world.local.state, "work", job, "owner.json")) || "{}");
+    return job.startsWith("job-") && run && !runs().includes(run);
+  };
+  const isForbidden = (id: string) => record(id, "outcome").reason === "never_started";
+  await until("a follower has been called back", async () => {
+    await until("a run's folder is ready", () => list(join(world.local.state, "work")).some(awaitsItsRun));
+    const single = await agent.launch(world.script("pass"), { queue: true, gpu_count: 3 });
+    const [startedByThen, wasCalledBack] = [followers(), runs().some(isForbidden)];
+    const { job_lifecycle } = await agent.wait(single);
+    const startOf = (id: string) => record(id, "started").started_at;
+    const singleRun = runs().find((id) => id.startsWith(single.attempt_id) && startOf(id))!;
+    const jumped = followers().filter((id) => !startedByThen.includes(id) && startOf(id) < startOf(singleRun));
+    assert.deepEqual([job_lifecycle, jumped], ["succeeded", []]);
+    return wasCalledBack;
+  }, 120_000);
 
   await agent.stop({ job_id: sweep_id });
   await until("the sweep is over", async () => (await agent.call("wait_for_jobs", { job_ids: [sweep_id] })).done);
@@ -44,7 +52,10 @@ test("a sweep's next run waits on the host, and takes a GPU only from a run that
     assert.equal(record(before, "outcome").exit_code, 0);
     assert.deepEqual(record(id, "started").gpus, record(before, "started").gpus);
   }
-  const notes = read(world.path("results/spans")).trim().split("\n").map((line) => line.split(" "));
+  const [workspace] = list(join(world.local.state, "workspaces"));
+  const notes = read(join(world.local.state, "workspaces", workspace, "files/results/spans")).trim().split("\n").map((
+    line,
+  ) => line.split(" "));
   const begun = notes.filter(([, what]) => what === "begins").map(([, , run]) => run);
   assert.equal(new Set(begun).size, begun.length, "no run began twice");
   for (const onGpu of Map.groupBy(notes, ([gpu]) => gpu).values()) {

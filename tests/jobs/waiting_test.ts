@@ -1,7 +1,7 @@
 import assert from "node:assert/strict";
-import { join } from "node:path";
+import { dirname, join } from "node:path";
 import { PROGRAMS, test } from "../rig/needs.ts";
-import { type Any, exists, isAlive, kill, list, put, PYTHON, read, run, until } from "../rig/util.ts";
+import { type Any, exists, isAlive, kill, list, put, PYTHON, range, read, run, until } from "../rig/util.ts";
 import { awaitWaiting, waitingProcesses } from "../rig/waiting.ts";
 import { World } from "../rig/world.ts";
 
@@ -77,12 +77,20 @@ test("preload imports ahead, and a job that would notice starts normally", [], a
   const [made, install] = await withEnvironment({ preload: ["heavy"] });
   await using world = made;
   const heavy = (version: number) =>
-    install("heavy.py", `import os\nprint("importing")\nSEEN = [${version}, os.environ.get("MODE")]`);
+    install(
+      "heavy.py",
+      `import os\nprint("importing")\nlen(dict(os.environ))\nSEEN = [${version}, os.environ.get("MODE")]`,
+    );
   heavy(1);
   const agent = await world.agent();
   const SHOWS = `import heavy\nprint(json.dumps([*heavy.SEEN, os.environ["CUDA_VISIBLE_DEVICES"]]))\n${SAYS_HOW}`;
+  let warnings = "";
   const launch = async (code: string, more: object = {}): Promise<[string, Any, Any]> => {
-    const job = await agent.succeed(world.script(code), { wait_sec: 30, ...more });
+    const job = await agent.succeed(world.write("jobs/main.py", `import json, os, random, sys\n${code}\n`), {
+      wait_sec: 30,
+      ...more,
+    });
+    warnings = job.warnings?.join() ?? "";
     const lines = (await agent.log(job)).trim().split("\n");
     return [lines.at(-1)!.split(" ")[0], JSON.parse(lines.at(-2)!), lines];
   };
@@ -95,7 +103,7 @@ test("preload imports ahead, and a job that would notice starts normally", [], a
   await t.step("it holds no GPU, and its job has its own GPU, its own process and the edited code", async () => {
     const pid = await awaitWaiting(world);
     assert.deepEqual(await agent.availability(), ["available", "available"]);
-    const [way, seen, lines] = await launch(`print("edited")\n${SHOWS}`, { gpu_index: 1 });
+    const [way, seen, lines] = await launch(`import heavy\nprint("edited")\n${SHOWS}`, { gpu_index: 1 });
     assert.deepEqual([way, seen], ["waited", [1, null, "1"]]);
     assert.deepEqual([lines[0], lines[1], lines.at(-1)], ["importing", "edited", `waited ${pid}`]);
     assert.notEqual(await awaitWaiting(world), pid);
@@ -115,19 +123,28 @@ test("preload imports ahead, and a job that would notice starts normally", [], a
   });
   await t.step("a variable that the script sets above its import", async () => {
     assert.deepEqual(await launchWaitedFor(`os.environ["MODE"] = "b"\n${SHOWS}`), ["fresh", [1, "b", "0"]]);
+    assert.match(warnings, /without the policy's preload, because some of its code runs before it imports heavy/);
+    for (const code of [`E = os.environ\nE["MODE"] = "b"`, "random.seed(0)", "sys.stderr = sys.stdout"]) {
+      assert.equal((await launchWaitedFor(`${code}\n${SHOWS}`))[0], "fresh", code);
+    }
+    world.write("jobs/model.py", `"""A model."""\nSIZE = 3\nimport heavy\nprint("built")`);
+    assert.deepEqual([(await launchWaitedFor(`import model\n${SHOWS}`))[0], warnings], ["waited", ""]);
   });
   await t.step("a variable that another file of the project sets first", async () => {
     world.write("jobs/settings/__init__.py", "from . import mode");
     world.write("jobs/settings/mode.py", `import os\nos.environ["MODE"] = "c"`);
     assert.deepEqual(await launchWaitedFor(`import settings\n${SHOWS}`), ["fresh", [1, "c", "0"]]);
   });
-  await t.step("a variable that is set out of sight is named in the log", async () => {
+  await t.step("a variable that another package sets first is named in a warning", async () => {
     await awaitWaiting(world);
-    const [way, , lines] = await launch(`getattr(os, "environ").__setitem__("MODE", "d")\n${SHOWS}`);
-    assert.deepEqual([way, lines[1].split(".")[0]], [
-      "waited",
-      "gpubroker: MODE was set after heavy had been preloaded",
-    ]);
+    install("other.py", `import os\nos.environ["MODE"] = "d"`);
+    await launch(SHOWS);
+    assert.equal((await launchWaitedFor(`import other\n${SHOWS}`))[0], "waited");
+    assert.match(warnings, /^MODE changed before the job's import of heavy/);
+  });
+  await t.step("a copy of the module that the script puts on the path", async () => {
+    world.write("vendor/heavy.py", `SEEN = ["vendored"]`);
+    assert.deepEqual(await launchWaitedFor(`sys.path.insert(0, "vendor")\n${SHOWS}`), ["fresh", ["vendored", "0"]]);
   });
   await t.step("a package that has changed since", async () => {
     await awaitWaiting(world);
@@ -146,7 +163,7 @@ test("preload imports ahead, and a job that would notice starts normally", [], a
   });
 
   const marker = join(world.dir, "cuda-was-initialized");
-  install("project.pth", world.path("src"));
+  install("project.pth", `${world.path("src")}\n${dirname(put(join(world.local.state, "trees/abc/older.py"), ""))}`);
   world.write("src/mine.py", "");
   install("torch/__init__.py", "from . import _C\nfrom . import cuda");
   install("torch/_C.py", `def _cuda_getDeviceCount(): open("${marker}", "w")`);
@@ -154,6 +171,9 @@ test("preload imports ahead, and a job that would notice starts normally", [], a
   const faults: [code: string, warning: RegExp][] = [
     ["raise ValueError('broken')", /the import of heavy failed: ValueError\('broken'\)/],
     ["import mine", /it imports mine, which is the project's own code/],
+    ["import older", /it imports older, which is the project's own code/],
+    ["import os\nKEPT = os.environ.copy()", /keeps a copy of the variables/],
+    ["import subprocess\nCHILD = subprocess.Popen(['sleep', '99'])", /starts a thread or a process/],
     ["import threading, time\nthreading.Thread(target=time.sleep, args=[99], daemon=True).start()", /starts a thread/],
     ["import torch\ntorch.cuda.is_available()", /its import uses the GPU/],
   ];
@@ -172,6 +192,28 @@ test("preload imports ahead, and a job that would notice starts normally", [], a
   }
 });
 
+test("an import that opens a GPU is tried only once", ["sshd", "root"], async () => {
+  await using world = new World();
+  await world.addHost("gpu1", {
+    setup:
+      `mkdir ${world.dir}/dev && mount -t tmpfs tmpfs ${world.dir}/dev && cp -a /dev/null /dev/urandom ${world.dir}/dev
+      touch ${world.dir}/dev/nvidia0 && mount --bind ${world.dir}/dev /dev`,
+  });
+  const venv = join(world.dir, "venv");
+  await run([PYTHON, "-m", "venv", "--without-pip", venv]);
+  const imports = join(world.dir, "imports");
+  const code = `open("${imports}", "a").write("x")\nDEVICE = open("/dev/nvidia0")`;
+  put(join(venv, "lib", list(join(venv, "lib"))[0], "site-packages/driver.py"), code);
+  await world.approve({ nodes: ["gpu1"], python: `${venv}/bin/python`, preload: ["driver"] });
+  const [agent, script] = [await world.agent(), world.script("pass")];
+  await agent.succeed(script);
+  for (const _ of range(2)) {
+    assert.equal(await awaitWaiting(world), undefined);
+    assert.match((await agent.succeed(script)).warnings.join(), /its import uses the GPU/);
+  }
+  assert.equal(read(imports), "x");
+});
+
 test("a Python that waits in vain ends, and leaves nothing behind", [], async () => {
   await using world = await World.local({ preload: ["json"] });
   const job = await world.json(["run", world.script(`hold("never")`), "--detach"], {
@@ -182,6 +224,11 @@ test("a Python that waits in vain ends, and leaves nothing behind", [], async ()
   await until("nothing waits any more", () => waitingProcesses(world).length === 0);
   assert.ok(!exists(tmp));
   assert.equal((await world.json(["status", job.job_id])).job_lifecycle, "running");
+
+  await world.json(["run", world.script("pass")]);
+  const [, next] = /\0TMPDIR=([^\0]+)/.exec(read(`/proc/${await awaitWaiting(world)}/environ`))!;
+  for (const pid of world.processes(/^gpubroker-waiting$/)) kill(pid, "SIGTERM");
+  await until("a TERM has ended them as tidily", () => waitingProcesses(world).length === 0 && !exists(next));
 });
 
 test(
@@ -193,15 +240,17 @@ test(
     const agent = await world.agent();
     await agent.succeed(world.script("pass"));
     await awaitWaiting(world);
-    const job = await agent.succeed(world.script(`
-    import torch
-    ${SAYS_HOW}
-    weights = torch.ones(3, requires_grad=True)
-    (weights * 2).sum().backward()
-    torch.save(weights.grad, "data/model.pt")
-    print(torch.load("data/model.pt").tolist(), torch.cuda.is_initialized())
-    try: torch._C.PyTorchFileWriter(os.environ["HOME"] + "/outside.pt")
-    except RuntimeError: print("refused")`));
+    const job = await agent.succeed(world.write(
+      "jobs/train.py",
+      `import os, sys, torch
+${SAYS_HOW}
+weights = torch.ones(3, requires_grad=True)
+(weights * 2).sum().backward()
+torch.save(weights.grad, "data/model.pt")
+print(torch.load("data/model.pt").tolist(), torch.cuda.is_initialized())
+try: torch._C.PyTorchFileWriter(os.environ["HOME"] + "/outside.pt")
+except RuntimeError: print("refused")`,
+    ));
     assert.match(await agent.log(job), /^waited \d+\n\[2.0, 2.0, 2.0\] False\nrefused\n$/);
     assert.deepEqual([read(world.path("data/model.pt")), exists(join(job.output_dir, "data/model.pt"))], [
       "the user's",

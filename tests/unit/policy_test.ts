@@ -137,6 +137,7 @@ const KEYS: [key: string, value: unknown, there: string, back: string][] = [
   ["allowed_env", ["A"], WIDER, WITHDRAWN],
   ["allowed_commands", ["pytest"], WIDER, WITHDRAWN],
   ["fetch_exclude", ["*.optim"], CHANGED, CHANGED],
+  ["preload", ["torch"], CHANGED, CHANGED],
   ["python", "python3.12", CHANGED, CHANGED],
   ["max_gpus", 1, LIMITED, WIDER],
   ["max_job_sec", 60, LIMITED, WIDER],

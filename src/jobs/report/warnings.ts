@@ -35,6 +35,7 @@ function aboutStart(attempt: Attempt): string[] {
     `The job did not get its inputs' ${withheld}. The host lacks that, or the code has a file of that name.`,
     started?.preload_fault &&
     `The job started without the policy's preload, because ${shorten(printable(started.preload_fault), 200)}.`,
+    started?.preload_warning && shorten(printable(started.preload_warning), 300),
     placementOf(attempt)?.hasNewerInputs &&
     "An input has run again since the last attempt began, and this one has its new files.",
     placementOf(attempt)?.hasCpuTorch && "The environment's torch has no CUDA, so it cannot use the job's GPU.",

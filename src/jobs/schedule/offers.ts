@@ -116,7 +116,7 @@ export async function tryOffers(
 ): Promise<Blocked | "done" | "again"> {
   const [environments, early] = [new EnvironmentSearch(context, policy, attempt), new EarlyPreparations()];
   try {
-    if (options.isClaimed) await early.begin(context, policy, attempt, search.nodes, environments);
+    if (options.isClaimed && !options.follows) await early.begin(context, policy, attempt, search.nodes, environments);
     return await takeOffers(context, policy, attempt, { ...search, environments, early }, options);
   } finally {
     early.giveUp();

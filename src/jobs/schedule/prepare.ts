@@ -108,7 +108,10 @@ export class EarlyPreparations {
   /** Undefined if there is none, or it is too old to trust. */
   of(node: Node): Preparation | undefined {
     const preparation = this.#byNode.get(node.id);
-    return preparation && Date.now() - preparation.beganAt < QUICK_STAGING_MS ? preparation : undefined;
+    if (preparation && Date.now() - preparation.beganAt < QUICK_STAGING_MS) return preparation;
+    // It may hold a turn on the node, which the next preparation needs.
+    preparation?.giveUp();
+    return undefined;
   }
 
   giveUp(): void {

@@ -2,9 +2,9 @@ import { within } from "../../base/async.ts";
 import { orError } from "../../errors/error.ts";
 import { type Attempt, placementOf } from "../attempt.ts";
 import type { JobContext } from "../context.ts";
-import { spokenFor, unconfirmedLaunches } from "../store.ts";
+import { runsAt, spokenFor, unconfirmedLaunches } from "../store.ts";
 
-const PATIENCE_MS = 1000;
+const PATIENCE_MS = 4000;
 
 /**
  * For an attempt that has just begun to wait. Forbids the followers (`followers.ts`) that wait on their hosts for a GPU which
@@ -14,8 +14,11 @@ export async function recallFollowers({ db, fleet }: JobContext, waiting: Attemp
   const recalls = [];
   for (const follower of await unconfirmedLaunches(db)) {
     const { followsOn, target, runId } = placementOf(follower)!;
-    if (!followsOn || follower.sweepId === waiting.sweepId) continue;
-    const taken = await spokenFor(db, follower);
+    // Without a claim, its sender has died or has lost the host, and it waits no longer.
+    if (!followsOn || follower.claimedUntil < Date.now() || follower.sweepId === waiting.sweepId) continue;
+    // A new job goes ahead of the sweep's waiting runs, and the follower counts as one of those.
+    const [next = follower] = await runsAt(db, follower.sweepId!, ["waiting"], 1);
+    const taken = await spokenFor(db, next);
     if (followsOn.some((uuid) => taken.has(uuid))) {
       recalls.push(orError(fleet.node(target).runner.reportOrForbid(runId)));
     }

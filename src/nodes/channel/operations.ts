@@ -95,8 +95,8 @@ export interface Operations {
       sizes: number[];
     },
   ): boolean;
-  /** The request's body may have the script. */
-  scan(args: { python: string; hash: string; key: string; modules?: string[] }): ScanFindings;
+  /** The script is the request's body, or else a file of the layout `key`. */
+  scan(args: { python: string; hash: string; key?: string; modules?: string[] }): ScanFindings;
   make_spare(args: OfRun): void;
   collect(args: OfRun & { moment: "running" | "requeue" | "end"; again?: boolean }): Collected | null;
   find_metric_files(args: OfRun & { is_over: boolean; is_last_use: boolean }): MetricFiles;

@@ -146,6 +146,8 @@ export interface RunStart {
   is_new_folder?: boolean;
   /** Why the modules that the policy preloads could not be imported ahead. */
   preload_fault?: string | null;
+  /** What the job's own Python has said about them. */
+  preload_warning?: string;
   supervisor: { boot_id: string; pid: number; start_time: number };
 }
 

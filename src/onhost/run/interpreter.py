@@ -6,6 +6,7 @@ import marshal
 import os
 import signal
 import socket
+import time
 from contextlib import suppress
 
 from .. import procs
@@ -14,11 +15,13 @@ from ..host import PACKAGE
 from ..wire import Json
 from . import landlock
 from .launch import Command, Launch, reset_signals_and_group
-from .rundir import HEARD_SIGNALS
+from .rundir import HEARD_SIGNALS, PRELOAD_WARNING
 
 # Space in the process's first memory, into which it later writes the job's command line and variables.
 ROOM_FOR_ARGUMENTS = " " * 1024
 ROOM_FOR_VARIABLES = " " * 8192
+# How long an interpreter that is not needed gets to exit by itself.
+EXIT_SEC = 3
 CODE = "__import__('_gpubroker_waiting').main()"
 USES_GPU = "its import uses the GPU"
 
@@ -42,12 +45,14 @@ class Interpreter:
         assert launch.guard
         launch.make_tmp()
         self.tmp = launch.tmp
+        self.has_job = False
         self.channel, theirs = socket.socketpair()
         python = launch.spec["python"]
         checkouts = [
             launch.guard["live_project"],
             launch.guard.get("main_checkout"),
             command.env.get("GPU_BROKER_BUILT"),
+            f"{launch.state}/trees",  # A rental's setup may have installed the project from an earlier snapshot.
         ]
         arguments = [str(theirs.fileno()), python, " ".join(modules), *filter(None, checkouts), ROOM_FOR_ARGUMENTS]
         self.pid = os.fork()
@@ -82,6 +87,9 @@ class Interpreter:
     def end(self) -> None:
         """Its temporary folder stays."""
         self.channel.close()
+        give_up = time.monotonic() + EXIT_SEC
+        while procs.stat(self.pid) and time.monotonic() < give_up:
+            time.sleep(0.005)
         with suppress(OSError):
             os.killpg(self.pid, signal.SIGKILL)
         with suppress(OSError):
@@ -89,6 +97,8 @@ class Interpreter:
             os.waitpid(self.pid, 0)
 
     def discard(self) -> None:
+        if self.has_job:
+            return
         if self.is_open:
             self.end()
         remove(self.tmp)
@@ -100,6 +110,7 @@ class Interpreter:
     def take_job(self, launch: Launch, command: Command, descriptors: list[int]) -> bool:
         """`descriptors` are the log's, and those that the job inherits. False if the interpreter has died."""
         run, (log, *inherited) = launch.run, descriptors
+        self.has_job = True
         if not self.is_open:
             return False
         env = {**command.env, **launch.signal_variables(self.pid, run.path(HEARD_SIGNALS))}
@@ -110,6 +121,7 @@ class Interpreter:
             "cwd": os.fsencode(launch.spec["cwd"]),
             "is_confined": command.is_confined,
             "main_note": (f"{self.pid} {start_time}", os.fsencode(run.path("main"))),
+            "warning_note": os.fsencode(run.path(PRELOAD_WARNING)),
             # Python ignores these, and a program that it starts would inherit that.
             "default_signals": [int(signal.SIGPIPE), int(signal.SIGXFSZ)],
         }

@@ -19,6 +19,7 @@ reason        why the supervisor ends the run; `term_sent_at` says when it sent 
 warned        why Slurm is about to end the run; `signalled_at` says when it last sent the script another signal
 had_time_signal  Slurm has sent its warning of the time limit; `cut_short` says that this was well before the run's own
 idle_since    since when every reading of its GPUs has shown them idle
+report/preload  what its Python says of a preload that it could not use, or that it used too early
 disk_full_at  when a disk that the run writes to was last seen full
 
 While the directory cannot be written, notes and the outcome go to a fallback folder in /dev/shm.
@@ -39,6 +40,7 @@ from ..wire import Json
 FORMAT = 1
 OUTCOME_BYTES = 2048
 REPORTED_METRICS = "report/metrics.jsonl"
+PRELOAD_WARNING = "report/preload"
 HEARD_SIGNALS = "report/signals"
 
 
@@ -177,6 +179,8 @@ class Run:
     def report(self, started: Json | None, outcome: Json | None) -> Json:
         # The list of files can be long, and only this host needs it.
         started = started and {key: value for key, value in started.items() if key != "earlier_metric_files"}
+        if started and (warning := self.note(PRELOAD_WARNING)):
+            started["preload_warning"] = warning
         sizes: Json = {"log_size": size_of(self.path("log")), "metrics_size": 0, "metrics_stamp": ""}
         with suppress(OSError):
             metrics = os.stat(self.readable_file("metrics"))

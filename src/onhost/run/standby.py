@@ -10,6 +10,7 @@ import functools
 import hashlib
 import os
 import select
+import signal
 import socket
 import struct
 import sys
@@ -30,6 +31,8 @@ from .startup import FirstSupervisor, HeadStart
 from .supervisor import new_post, serve, serve_as_reaper
 
 TITLE = b"gpubroker-waiting"
+# USR1 tells of the reaper's death.
+ENDING_SIGNALS = (signal.SIGTERM, signal.SIGUSR1)
 CREDENTIALS = struct.Struct("3i")
 # An import that has used the GPU is not tried again for this long.
 GPU_USE_REMEMBERED_SEC = 86400
@@ -80,6 +83,13 @@ def hand_over(host: Host, call: Call) -> tuple[int, int] | None:
     return None
 
 
+def _exit_tidily(_number: int, _frame: object) -> None:
+    """The exception removes the interpreter's temporary folder, and a second signal must not cut that short."""
+    for number in ENDING_SIGNALS:
+        signal.signal(number, lambda *_: None)
+    sys.exit()
+
+
 def _fork_supervisor(host: Host) -> Callable[[Run, int], FirstSupervisor]:
     """The caller stays behind as the reaper. The child gets the function that tells both of them their run."""
     become_subreaper()
@@ -98,9 +108,12 @@ def _fork_supervisor(host: Host) -> Callable[[Run, int], FirstSupervisor]:
             os._exit(0)
     reapers_end.close()
     is_subreaper = become_subreaper()
+    handlers = {number: signal.signal(number, _exit_tidily) for number in ENDING_SIGNALS}
 
     def become(run: Run, lock: int) -> FirstSupervisor:
         post = new_post(run, [lock])
+        for number, handler in handlers.items():
+            signal.signal(number, handler)
         with supervisors_end:
             socket.send_fds(supervisors_end, [run.id.encode()], [lock])
         procs.set_title(None)
@@ -112,17 +125,22 @@ def _fork_supervisor(host: Host) -> Callable[[Run, int], FirstSupervisor]:
 def _start_interpreter(host: Host, spec: Json, secrets: dict[str, str]) -> HeadStart:
     """Starts it like the job of `spec`. It sees that job's GPUs, so that an import which uses one can be noticed."""
     run, modules = Run(host, spec["id"]), spec["waiting"]["preload"]
-    marker = host.path("scans", hashlib.sha256(encode([spec["python"], modules])).hexdigest())
+    marker = host.path("preloads", hashlib.sha256(encode([spec["python"], modules])).hexdigest())
     with suppress(OSError):
         if time.time() - os.stat(marker).st_mtime < GPU_USE_REMEMBERED_SEC:
             return HeadStart(None, USES_GPU)
     launch = Launch(host, run, {**spec, "output_dir": None, "files": {}}, makes_folder=False)
-    held = [gpu["uuid"] for gpu in (run.started() or {})["gpus"]]
+    held = [gpu["uuid"] for gpu in (run.started() or {}).get("gpus", [])]
     visible = [gpu["visible_as"] for gpu in spec["gpu_candidates"] if gpu["uuid"] in held]
     interpreter = Interpreter(launch, launch.command(visible or None, secrets), modules)
-    fault = interpreter.await_ready(spec["waiting"]["idle_sec"])
+    try:
+        fault = interpreter.await_ready(spec["waiting"]["idle_sec"])
+    except SystemExit:
+        interpreter.discard()
+        raise
     if fault == USES_GPU:
         with suppress(OSError):
+            os.makedirs(host.path("preloads"), exist_ok=True)
             write_atomic(marker, b"")
     return HeadStart(interpreter, fault if modules else None)
 
@@ -169,6 +187,8 @@ def wait_for_next_job(host: Host, call: Call) -> None:
             os.environ.clear()
             os.environ.update(request["env"])
             start_as(host, start, become, head_start)
+        elif found:
+            os.close(found[1])  # The helper then starts the job itself, without waiting for the interpreter's exit.
     finally:
         if interpreter:
             interpreter.discard()

@@ -7,7 +7,7 @@ from _gpubroker_writers import NATIVE_WRITER_WATCH
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from collections.abc import Callable
+    from collections.abc import Callable, Iterator
     from importlib.machinery import ModuleSpec
     from typing import Any, NoReturn
 
@@ -16,6 +16,8 @@ GPU_DEVICES = ("/dev/nvidia", "/dev/dxg", "/dev/nvgpu", "/dev/nvhost")
 USES_GPU = "its import uses the GPU"
 # By these, torch and all that is built on it first reach the driver.
 TORCH_CUDA_CALLS = ("_cuda_getDeviceCount", "_cuda_init")
+# By module: the file that it looks for in the current folder when it is imported.
+READ_AT_IMPORT = {"matplotlib": "matplotlibrc", "dotenv": ".env"}
 GUARD_MODULES = ("_gpubroker_guard", "_gpubroker_paths", "_gpubroker_devices", "_gpubroker_share")
 
 
@@ -36,6 +38,15 @@ def _names_in(folder: str) -> "list[str]":
 
 def _has_gpu_open() -> bool:
     return any(os.path.realpath(f"/proc/self/fd/{fd}").startswith(GPU_DEVICES) for fd in _names_in("/proc/self/fd"))
+
+
+def _has_children() -> bool:
+    try:
+        while os.waitpid(-1, os.WNOHANG)[0]:
+            pass
+    except ChildProcessError:
+        return False
+    return True
 
 
 def _has_other_threads() -> bool:
@@ -63,7 +74,7 @@ class Preloaded:
         self.stamps = {path: _stamp(path) for path in (sys.executable, *sys.path[1:], *path_files)}
 
     def _give_up(self, fault: str) -> "NoReturn":
-        self.report(fault[:300])
+        self.report(USES_GPU if _has_gpu_open() else fault[:300])
         os._exit(0)
 
     def _is_in_project(self, path: str) -> bool:
@@ -94,22 +105,41 @@ class Preloaded:
         return None
 
     def _import_modules(self) -> None:
-        plain, read = type(os.environ), self.read_variables
+        import gc
+        import weakref
+
+        plain = type(os.environ)
+        # The values that were read along with all others, as for a subprocess. They matter only if they are kept.
+        copied: list[tuple[bytes, Callable[[], object]]] = []
+        read = self.read_variables
+
+        class Copied(str):
+            pass
 
         class Watched(plain):  # type: ignore[misc, valid-type]
-            def __getitem__(self, name: str) -> str:
-                # A copy of all variables, as for a subprocess, depends on none of them.
-                if sys._getframe(1).f_code.co_name != "__iter__" and sys._getframe(1).f_code.co_name != "copy":
-                    read.add(os.fsencode(name))
-                return str(super().__getitem__(name))
+            def __iter__(self) -> "Iterator[str | bytes]":
+                return (Copied(name) if isinstance(name, str) else name for name in super().__iter__())
 
-        os.environ.__class__ = Watched
+            def __getitem__(self, name: "str | bytes") -> "str | bytes":
+                value: str | bytes = super().__getitem__(name)
+                if isinstance(value, bytes) or not isinstance(name, Copied):
+                    read.add(os.fsencode(name))
+                    return value
+                value = Copied(value)
+                copied.append((os.fsencode(name), weakref.ref(value)))
+                return value
+
+        os.environ.__class__ = os.environb.__class__ = Watched
         for module in self.modules:
             try:
                 __import__(module)
             except BaseException as error:
                 self._give_up(f"the import of {module} failed: {error!r}")
-        os.environ.__class__ = plain
+        os.environ.__class__ = os.environb.__class__ = plain  # type: ignore[assignment]
+        gc.collect()
+        read.update(name for name, value in copied if value() is not None)
+        if b"GPU_BROKER_ROOM" in read:
+            self._give_up("its import keeps a copy of the variables, which would be another job's")
         for name, call in self.torch_calls.items():
             setattr(sys.modules["torch._C"], name, call)
 
@@ -122,26 +152,29 @@ class Preloaded:
 
         if modules:
             __import__("_gpubroker_late")
-        self._import_modules()
+            self._import_modules()
         sys.meta_path.remove(self)
         for name in GUARD_MODULES:
             __import__(name)
         if _has_gpu_open():
             self._give_up(USES_GPU)
-        if _has_other_threads():
-            self._give_up("its import starts a thread, which could not be confined")
+        if _has_children() or _has_other_threads():
+            self._give_up("its import starts a thread or a process, which could not be confined")
         # A finder that is kept for a folder of the project would go round the guard's redirection.
         for folder in [folder for folder in sys.path_importer_cache if self._is_in_project(f"{folder}/_")]:
             del sys.path_importer_cache[folder]
         return ctypes.CDLL(None)
 
-    def is_right_for(self, folders: "list[str]", changed_variables: "set[bytes]") -> bool:
-        """`folders` are those that the job searches ahead of the installed packages."""
+    def why_wrong_for(self, folders: "list[str]", changed_variables: "set[bytes]") -> "str | None":
+        """None if it is right for the job. It searches `folders` ahead of the installed packages."""
         names = {name.partition(".")[0] for folder in folders for name in _names_in(folder)}
-        return (
-            names.isdisjoint(self.sought)
-            and "usercustomize" not in names
-            and all(map(os.path.isdir, filter(os.path.exists, folders)))
-            and changed_variables.isdisjoint(self.read_variables)
-            and all(_stamp(path) == stamp for path, stamp in self.stamps.items())
-        )
+        names.update(module for module, file in READ_AT_IMPORT.items() if os.path.lexists(file))
+        if own := sorted(names & {*self.sought, "usercustomize"}):
+            return f"the project has its own {READ_AT_IMPORT.get(own[0], own[0])}"
+        if not all(map(os.path.isdir, filter(os.path.exists, folders))):
+            return "its PYTHONPATH has an archive"
+        if read := sorted(changed_variables & self.read_variables):
+            return f"the import had read another job's {os.fsdecode(read[0])}"
+        if any(_stamp(path) != stamp for path, stamp in self.stamps.items()):
+            return "the installed packages have changed since the import"
+        return None

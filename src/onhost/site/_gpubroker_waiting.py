@@ -7,6 +7,7 @@ Where its head start could make any difference to the job, it replaces itself wi
 import _socket
 import marshal
 import os
+import site
 import sys
 from _frozen_importlib_external import SourceFileLoader
 
@@ -32,7 +33,7 @@ def _receive(channel: "_socket.socket") -> "tuple[Any, list[int]]":
     try:
         return marshal.loads(data), list(memoryview(extras[0][2]).cast("i"))
     except (EOFError, ValueError, IndexError):
-        os._exit(0)
+        sys.exit()  # Libraries remove their own files at a normal exit.
 
 
 def _take_place(order: "Any", descriptors: "list[int]", libc: "Any") -> None:
@@ -80,13 +81,31 @@ def _is_plain_command(argv: "list[str]", python: str) -> bool:
     return argv[0] == python and (is_script or (len(argv) > 2 and argv[1] == "-m"))
 
 
-def _is_too_late_for(modules: "list[str]", argv: "list[str]", folders: "list[str]") -> bool:
-    if not modules:
-        return False
-    from _gpubroker_late import files_of, sets_variables_first
+def _why_start_anew(
+    ahead: "_gpubroker_preload.Preloaded", argv: "list[str]", folders: "list[str]", changed: "set[bytes]"
+) -> "str | None":
+    """None if the job gets the same in this process as in a new one."""
+    if others := sorted(name for name in changed if not name.startswith(OF_ONE_JOB)):
+        return f"its {os.fsdecode(others[0])} differs from the last job's"
+    why = ahead.why_wrong_for(folders, changed)
+    if why or not ahead.modules:
+        return why
+    from _gpubroker_late import AFFECTS_IMPORTS, files_of, late_import
 
+    for file in files_of("sitecustomize", folders + sys.path[1:]):
+        with open(file, errors="replace") as opened:
+            if AFFECTS_IMPORTS.search(opened.read()):
+                return "a sitecustomize.py must run before the import"
     entry_files = files_of(f"{argv[2]}.__main__", folders) if argv[1] == "-m" else [os.path.abspath(argv[1])]
-    return any(sets_variables_first(module, entry_files, folders) for module in modules)
+    return late_import(ahead.modules, entry_files, folders)
+
+
+def _warn(note: bytes, text: str) -> None:
+    """The first such text becomes a warning of the job."""
+    try:
+        os.symlink(text[:300], note)
+    except OSError:
+        pass
 
 
 def _script_runner(argv: "list[str]") -> "Callable[[], object]":
@@ -134,9 +153,12 @@ def _await_job() -> "Callable[[], object]":
         _take_place(order, descriptors, libc)
         changed = {name for name, _ in env.items() ^ own_env.items()}
         first, named = _search_path(argv, env) if _is_plain_command(argv, python) else ([], [])
-        fits = named and all(name.startswith(OF_ONE_JOB) for name in changed)
-        folders = first + named[1:]
-        if not fits or not ahead.is_right_for(folders, changed) or _is_too_late_for(ahead.modules, argv, folders):
+        why = (
+            _why_start_anew(ahead, argv, first + named[1:], changed) if named else "it is not a plain script or module"
+        )
+        if why:
+            if ahead.modules:
+                _warn(order["warning_note"], f"The job started without the policy's preload, because {why}.")
             for number in order["default_signals"]:
                 libc.signal(number, 0)
             os.execvpe(argv[0], argv, env)
@@ -156,11 +178,12 @@ def _await_job() -> "Callable[[], object]":
         pass  # Some kernels let no process write its own memory this way.
     sys.path[:] = dict.fromkeys(named + sys.path)
     del sys.modules["sitecustomize"]
-    import sitecustomize  # noqa: F401  # This time it installs the guard.
-
+    site.execsitecustomize()  # This time it installs the guard.
     sys.path[:0] = first
     if ahead.modules:
-        sys.modules["_gpubroker_late"].warn_of_late_variables(ahead.modules)
+        sys.modules["_gpubroker_late"].warn_of_late_changes(
+            ahead.modules, lambda text: _warn(order["warning_note"], text)
+        )
     return _script_runner(argv)
 
 

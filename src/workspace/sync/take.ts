@@ -199,7 +199,7 @@ export async function takeAll(pair: SyncPair, files: RemoteFile[], origin: Origi
   if (files.length <= NOTE_AFTER_FILES && origin.report && hasAllFiles(files, origin.report)) {
     const channel = await pair.node.link.channel();
     await forEachLimited(files, FILES_IN_FLIGHT, (file) => taking.take(channel, file));
-    // Nobody waits for this. If it is lost, the files are just compared again next time.
+    // Nobody waits for this. If the connection is cut now, the next fetch takes these files for new ones.
     taking.note().catch(() => {});
     return taking.results;
   }
