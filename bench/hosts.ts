@@ -17,9 +17,15 @@ export async function manyHosts(): Promise<Figure[]> {
   await world.approve({ nodes });
   const agent = await world.agent();
   const queries = [gpuQuery(OPTIONAL_FIELDS), PROCESS_QUERY].map((query) => `nvidia-smi ${query.join(" ")}`).join("; ");
+  const notFree = async (): Promise<Any[]> =>
+    (await agent.call("cluster_info")).nodes.filter((node: Any) => node.gpus_free !== 4);
+  await until("every host is connected", async () => {
+    const late = await notFree();
+    if (late.length) console.error(`${late.length} hosts are not ready, such as ${JSON.stringify(late[0])}`);
+    return late.length === 0;
+  }, 300_000);
   const [ours, baseline] = await alternate(9, [
-    () =>
-      timed(async () => assert.ok((await agent.call("cluster_info")).nodes.every((node: Any) => node.gpus_free === 4))),
+    () => timed(async () => assert.deepEqual(await notFree(), [])),
     () => timed(() => Promise.all(nodes.map((name) => run(["ssh", ...ssh, name, queries])))),
   ]);
   return [
