@@ -84,6 +84,7 @@ import siteGpubrokerDevices from "./site/_gpubroker_devices.py" with { type: "te
 import siteGpubrokerGuard from "./site/_gpubroker_guard.py" with { type: "text" };
 import siteGpubrokerPaths from "./site/_gpubroker_paths.py" with { type: "text" };
 import siteLate from "./site/_gpubroker_late.py" with { type: "text" };
+import siteLoading from "./site/_gpubroker_loading.py" with { type: "text" };
 import sitePreload from "./site/_gpubroker_preload.py" with { type: "text" };
 import siteGpubrokerPublished from "./site/_gpubroker_published.py" with { type: "text" };
 import siteSitecustomize from "./site/sitecustomize.py" with { type: "text" };
@@ -192,6 +193,7 @@ export const HELPER_SOURCES: Record<string, string> = {
   "site/_gpubroker_devices.py": siteGpubrokerDevices,
   "site/_gpubroker_guard.py": siteGpubrokerGuard,
   "site/_gpubroker_late.py": siteLate,
+  "site/_gpubroker_loading.py": siteLoading,
   "site/_gpubroker_paths.py": siteGpubrokerPaths,
   "site/_gpubroker_preload.py": sitePreload,
   "site/_gpubroker_published.py": siteGpubrokerPublished,

@@ -1,5 +1,6 @@
 import { randomToken } from "../../base/ids.ts";
 import type { Db } from "../../store/db.ts";
+import type { Attempt } from "../attempt.ts";
 import { setClaimExpiry, takeClaim } from "../store.ts";
 
 /**
@@ -7,6 +8,10 @@ import { setClaimExpiry, takeClaim } from "../store.ts";
  * its launch. It lapses when its holder dies. Nothing but effort depends on it.
  */
 export const CLAIM_MS = 4000;
+
+export function isClaimed({ claimedUntil }: Attempt): boolean {
+  return claimedUntil >= Date.now();
+}
 
 export function newClaimToken(): string {
   return randomToken(12);

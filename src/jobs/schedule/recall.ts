@@ -3,6 +3,7 @@ import { orError } from "../../errors/error.ts";
 import { type Attempt, placementOf } from "../attempt.ts";
 import type { JobContext } from "../context.ts";
 import { runsAt, spokenFor, unconfirmedLaunches } from "../store.ts";
+import { isClaimed } from "./claim.ts";
 
 const PATIENCE_MS = 4000;
 
@@ -15,7 +16,7 @@ export async function recallFollowers({ db, fleet }: JobContext, waiting: Attemp
   for (const follower of await unconfirmedLaunches(db)) {
     const { followsOn, target, runId } = placementOf(follower)!;
     // Without a claim, its sender has died or has lost the host, and it waits no longer.
-    if (!followsOn || follower.claimedUntil < Date.now() || follower.sweepId === waiting.sweepId) continue;
+    if (!followsOn || !isClaimed(follower) || follower.sweepId === waiting.sweepId) continue;
     // A new job goes ahead of the sweep's waiting runs, and the follower counts as one of those.
     const [next = follower] = await runsAt(db, follower.sweepId!, ["waiting"], 1);
     const taken = await spokenFor(db, next);

@@ -8,6 +8,7 @@ import type { JobContext } from "../context.ts";
 import { saveSources } from "../metrics/store.ts";
 import { graceOf, type JobRequest } from "../request.ts";
 import { followEnding } from "../restart/follow_ending.ts";
+import { isClaimed } from "../schedule/claim.ts";
 import { dropLaunchNote } from "../schedule/launch_notes.ts";
 import { advance, changeAttempt, placedOn } from "../store.ts";
 import { endingOf } from "./ending.ts";
@@ -117,8 +118,8 @@ export async function checkSameHost(node: Node, hostState: string): Promise<void
 }
 
 /** Whether whoever was launching the run has died before the host made a record of it. */
-function isLaunchAbandoned({ claimedUntil }: Attempt, { started, lifecycle }: Placed, state: RunState): boolean {
-  if (state.state !== "unknown" || started || state.has_processes || claimedUntil >= Date.now()) return false;
+function isLaunchAbandoned(attempt: Attempt, { started, lifecycle }: Placed, state: RunState): boolean {
+  if (state.state !== "unknown" || started || state.has_processes || isClaimed(attempt)) return false;
   // A queued run had a record once.
   return lifecycle !== "queued" || !state.may_reappear;
 }
@@ -161,10 +162,6 @@ function byNode(context: JobContext, attempts: Attempt[]): [key: string, Node, A
 export async function refresh(context: JobContext, attempts: Attempt[]): Promise<Attempt[]> {
   return (await Promise.all(byNode(context, attempts).map(([, node, group]) => refreshOnNode(context, node, group))))
     .flat();
-}
-
-function isClaimed({ claimedUntil }: Attempt): boolean {
-  return claimedUntil >= Date.now();
 }
 
 /** Whether the host is about to say of the run, unasked, all that a question would find out. */

@@ -47,7 +47,7 @@ class AwaitedEnds:
         touched = touched_since_last_call(self.host, fetch["workspace"], "ends", fetch["roots"])
         for awaited in self.by_run.values():
             if (awaited.call.args["fetch"] or {}).get("workspace") == fetch["workspace"]:
-                is_too_many = touched is None or len(awaited.touched) > MAX_PATHS
+                is_too_many = len(awaited.touched) > MAX_PATHS
                 awaited.touched.update([None] if touched is None or is_too_many else touched)
 
     def add(self, call: Call) -> None:
@@ -116,8 +116,8 @@ def _changes(host: Host, call: Call, touched: list[str] | None, parcel: Parcel) 
 
 def _outermost(paths: list[str], roots: list[str]) -> list[str]:
     """Those of the paths that lie in a root, and the roots that lie below one, without any that another covers."""
-    wanted = {path for path in paths if nearest_in(set(roots), path)}
-    wanted.update(root for root in roots if nearest_in(set(paths), root))
+    wanted = {path for path in paths if nearest_in(roots, path)}
+    wanted.update(root for root in roots if nearest_in(paths, root))
     return [path for path in wanted if wanted.isdisjoint(parents_of(path))]
 
 

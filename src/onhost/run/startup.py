@@ -5,7 +5,6 @@ from __future__ import annotations
 import os
 import time
 from collections.abc import Callable
-from functools import partial
 from typing import NamedTuple
 
 from .. import procs
@@ -148,5 +147,5 @@ def supervise(
             if "folder" in spec:
                 give_up_unused(host, WorkingFolder(host, spec), keeps_spare="follows" in spec)
     if created:
-        spawn = partial(launch.spawn, [gpu["visible_as"] for gpu in taken.gpus] or None, secrets, taken.inherited_fds)
-        run_to_end(first, started, taken.leases, lambda: spawn(interpreter), announce)
+        visible, fds = [gpu["visible_as"] for gpu in taken.gpus] or None, taken.inherited_fds
+        run_to_end(first, started, taken.leases, lambda: launch.spawn(visible, secrets, fds, interpreter), announce)

@@ -2,6 +2,8 @@
 
 import sys
 
+from _gpubroker_loading import after_loading
+
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from collections.abc import Sequence
@@ -33,13 +35,7 @@ class TorchCap:
 
         spec = PathFinder.find_spec(name, path)
         if spec and spec.loader:
-            run_module = spec.loader.exec_module
-
-            def run_and_cap(module: "ModuleType") -> None:
-                run_module(module)
-                self._cap_at_first_use(module)
-
-            spec.loader.exec_module = run_and_cap  # type: ignore[method-assign]
+            after_loading(spec.loader, self._cap_at_first_use)
         return spec
 
     def _cap(self, cuda: "ModuleType") -> None:

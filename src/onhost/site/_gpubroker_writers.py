@@ -3,6 +3,8 @@
 import os
 import sys
 
+from _gpubroker_loading import after_loading
+
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from collections.abc import Callable
@@ -50,13 +52,7 @@ class NativeWriterWatch:
         spec = PathFinder.find_spec(name, path, target)
         if spec is None or type(spec.loader) is not SourceFileLoader:
             return None
-        load = spec.loader.exec_module
-
-        def load_and_wrap(module: "ModuleType") -> None:
-            load(module)
-            self._wrap(module)
-
-        spec.loader.exec_module = load_and_wrap  # type: ignore[method-assign]
+        after_loading(spec.loader, self._wrap)
         return spec
 
     def install(self) -> None:
