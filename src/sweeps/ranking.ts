@@ -53,12 +53,10 @@ async function rankedRuns(db: Queries, sweep: Sweep, limit: number): Promise<Att
     rankedJobs(db, { ...sweep, sweepId: sweep.id, lifecycles }, order);
   const runs = await ranked(["succeeded"]);
   if (runs.length < limit) runs.push(...(await ranked()).filter(({ phase }) => phase.lifecycle !== "succeeded"));
-  if (runs.length < limit) {
-    const lifecycles: Lifecycle[] = ["succeeded", "failed", "process_gone_unknown_outcome"];
-    runs.push(
-      ...(await runsWithoutValue(db, sweep.id, { lifecycles, withPruned: true, metric: order.metric, limit })).runs,
-    );
-  }
+  const withoutValue = async (lifecycles: Lifecycle[], withPruned: boolean): Promise<Attempt[]> =>
+    (await runsWithoutValue(db, sweep.id, { lifecycles, withPruned, metric: order.metric, limit })).runs;
+  if (runs.length < limit) runs.push(...await withoutValue(["succeeded"], false));
+  if (runs.length < limit) runs.push(...await withoutValue(["failed", "process_gone_unknown_outcome"], true));
   return runs.slice(0, limit);
 }
 

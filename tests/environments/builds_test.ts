@@ -337,8 +337,9 @@ test("doctor names the imports that a host lacks, and builds the environment whe
     return checks.filter(({ name }: Any) => ["environment", "imports"].includes(name))
       .map(({ name, status, message }: Any) => `${name} ${status} ${message}`).join("\n");
   };
-  await world.approve({ script_roots: ["tools"] });
-  assert.match(await doctor(1), /^imports fail \S+ lacks alpha \(tools\/train.py\)\. /);
+  await world.approve({ script_roots: ["tools"], preload: ["json.tool", "trch.nn"] });
+  assert.match(await doctor(1), /^imports fail \S+ lacks alpha \(tools\/train.py\), trch \(the policy's preload\)\. /);
+  await world.approve({ preload: [] });
   world.write("requirements.txt", "missing");
   await world.approve(REQUIREMENTS);
   assert.match(await doctor(0), /^environment skip .*doctor --build/);

@@ -65,3 +65,16 @@ test("a sweep's next run waits on the host, and takes a GPU only from a run that
   }
   await until("every GPU is free", async () => (await agent.availability()).every((each) => each === "available"));
 });
+
+test("a sweep of short runs ends on a copied host whose nvidia-smi is slow", [], async () => {
+  await using world = await World.local({ hosts: { localhost: { shared: false } } }, { gpus: 3 });
+  world.local.smiFile("before", "sleep 1.2");
+  const agent = await world.agent();
+  const runs = range(9).map((n) => [`${n}`]);
+  // The later runs outlast their followers, which must then leave the host's turn to the next start.
+  const script_path = world.script("time.sleep(3 if int(sys.argv[1]) < 3 else 5)");
+  const { sweep_id } = await agent.call("run_sweep", { script_path, runs });
+  const isOver = async () => (await agent.call("wait_for_jobs", { job_ids: [sweep_id] })).done;
+  await until("the sweep is over", isOver, 120_000);
+  assert.deepEqual((await world.json(["status", sweep_id])).counts, { succeeded: 9 });
+});

@@ -68,7 +68,12 @@ async function withEnvironment(settings: object): Promise<[World, (path: string,
   const world = new World();
   const venv = join(world.dir, "venv");
   await run([PYTHON, "-m", "venv", "--without-pip", venv]);
-  await world.approve({ nodes: ["localhost"], python: `${venv}/bin/python`, allowed_env: ["MODE"], ...settings });
+  await world.approve({
+    nodes: ["localhost"],
+    python: `${venv}/bin/python`,
+    allowed_env: ["MODE", "PYTHONPATH"],
+    ...settings,
+  });
   const packages = join(venv, "lib", list(join(venv, "lib"))[0], "site-packages");
   return [world, (path, code) => put(join(packages, path), code)];
 }
@@ -155,6 +160,21 @@ test("preload imports ahead, and a job that would notice starts normally", [], a
     world.write("jobs/heavy.py", `SEEN = ["the project's"]`);
     assert.deepEqual(await launchWaitedFor(SHOWS), ["fresh", ["the project's", "0"]]);
     Deno.removeSync(world.path("jobs/heavy.py"));
+  });
+  await t.step("a file in the working folder that a library reads at its import", async () => {
+    install("matplotlib.py", `import os\nSTYLE = os.path.exists("matplotlibrc")`);
+    install("heavy.py", "import matplotlib\nSEEN = [matplotlib.STYLE]");
+    await launchWaitedFor(SHOWS);
+    world.write("matplotlibrc", "");
+    assert.deepEqual(await launchWaitedFor(SHOWS), ["fresh", [true, "0"]]);
+    Deno.removeSync(world.path("matplotlibrc"));
+  });
+  await t.step("a sitecustomize.py that sets a variable", async () => {
+    heavy(3);
+    await launchWaitedFor(SHOWS);
+    world.write("site/sitecustomize.py", `import os\nos.environ["MODE"] = "e"`);
+    assert.deepEqual(await launchWaitedFor(SHOWS, { env: { PYTHONPATH: "site" } }), ["fresh", [3, "e", "0"]]);
+    assert.match(warnings, /a sitecustomize.py must run before the import/);
   });
   await t.step("an import that reads which GPUs it has", async () => {
     install("heavy.py", `import os\nSEEN = [os.environ["CUDA_VISIBLE_DEVICES"]]`);

@@ -30,6 +30,13 @@ test("a sweep is ranked by what its runs print, and says why a run is not", [], 
     assert.match(stdout, /^val_loss\n9 │\*\n.*2 │ +\*\n.*step 20\n\* +8 +job-/s);
   });
 
+  await t.step("without a value, a run that succeeded is ahead of one that failed", async () => {
+    const flags = ["--grid", "v=fails,nan", "--metric", "val/loss", "--detach", "--", "{v}"];
+    const { sweep_id } = await world.json(["sweep", script, ...flags]);
+    const { sweeps: [{ best }] } = await world.json(["wait", sweep_id], { code: 1 });
+    assert.deepEqual(best.map((run: Any) => run.args[0]), ["nan", "fails"]);
+  });
+
   await t.step("by the best value, with a name from a pattern", async () => {
     const done = await sweep("--metric", "v", "--rank-by", "best", "--metric-patterns", "step {step}: val loss {v}");
     assert.deepEqual(order(done), [["1:nan", 1], ["9:2:8", 2], ["5:4:3", 3], ["nan", null]]);

@@ -38,7 +38,11 @@ async function checkImports(
   interpreter: Interpreter,
   scripts: EntryScript[],
 ): Promise<Finding> {
-  const names = [...new Set(scripts.flatMap(({ imports }) => imports))];
+  const { preload, environment } = policy.settings;
+  // With an environment for each script, not all of them need have what is preloaded.
+  const preloaded = environment?.file === "script" ? [] : preload.map((module) => module.split(".")[0]);
+  const importers = [...scripts, { path: "the policy's preload", imports: preloaded }];
+  const names = [...new Set(importers.flatMap(({ imports }) => imports))];
   if (names.length === 0) return skip("no script under script_roots imports a package");
   const { plain, secrets } = policyVariables(policy.settings, node.id);
   const chore = {
@@ -54,7 +58,7 @@ async function checkImports(
   const missing: string[] = JSON.parse(lastLine);
   if (missing.length === 0) return pass("the scripts' imports resolve");
   const named = missing.slice(0, MAX_NAMED).map((name) =>
-    `${name} (${scripts.find(({ imports }) => imports.includes(name))!.path})`
+    `${name} (${importers.find(({ imports }) => imports.includes(name))!.path})`
   );
   const next = interpreter.environments
     ? "Add the packages to what [environment] names."

@@ -60,8 +60,8 @@ export async function tryNodes(
   const verdict = await judgeEarly(context, { policy, owner, gpuCount: totalGpus(request), attempt });
   if (verdict.kind === "refuse") return { error: verdict.error, isFinal: true, wants: [] };
   if (verdict.kind === "wait") return { ...verdict, isFinal: false, wants: verdict.wants ?? [] };
-  const taken = only?.taken ?? await spokenFor(context.db, attempt, { served: options.served });
-  for (const uuid of options.promised ?? []) taken.add(uuid);
+  const taken = only?.taken ?? await spokenFor(context.db, attempt, { served: options.promised });
+  for (const uuid of [...options.promised?.values() ?? []].flat()) taken.add(uuid);
   if (taken.has(PROJECT_LIMIT) && request.gpuCount > 0) {
     return { error: noFreeGpu("An earlier job in the queue is waiting for max_gpus."), isFinal: false, wants: [] };
   }

@@ -38,10 +38,8 @@ export interface DispatchOptions extends Omit<StartOptions, "preparation"> {
   /** The caller has the attempt's claim. */
   isClaimed?: boolean;
   surveys?: SurveyCache;
-  /** GPUs that other runs of the same pass are about to take. */
-  promised?: Set<string>;
-  /** The `seq` of the runs that those are promised to. */
-  served?: Set<number>;
+  /** GPUs that other runs of the same pass are about to take, by the `seq` of each run. */
+  promised?: Map<number, string[]>;
   /** Called when the attempt has chosen its GPUs, before its host is prepared. */
   onChosen?(): void;
 }
@@ -169,9 +167,10 @@ async function takeOffers(
       if (environment === "lacking") continue;
       // A share leaves its GPU open to the next job, which must see it there first.
       const chosen = offer.candidates.slice(0, needs.shareVramGb ? 0 : request.gpuCount).map(({ uuid }) => uuid);
-      for (const uuid of chosen) options.promised?.add(uuid);
-      if (chosen.length) options.served?.add(attempt.seq);
-      if (chosen.length) options.onChosen?.();
+      if (chosen.length) {
+        options.promised?.set(attempt.seq, chosen);
+        options.onChosen?.();
+      }
       const result = await claiming(() =>
         startOn(context, policy, attempt, { ...offer, environment, needs }, {
           ...options,
@@ -179,10 +178,7 @@ async function takeOffers(
         })
       ).finally(() => {
         surveys.forget(offer.node.target);
-        options.served?.delete(attempt.seq);
-        for (const uuid of chosen) {
-          options.promised?.delete(uuid);
-        }
+        options.promised?.delete(attempt.seq);
       }) ?? "done";
       if (typeof result === "string") return result;
       if (result.code === "GUARD_VIOLATION") throw result;

@@ -160,7 +160,7 @@ export async function advanceQueue(context: JobContext, policyPath: string): Pro
   const fullDemands = new FullDemands();
   const lacking = new Set<string>();
   const undecidedSweeps: string[] = [];
-  const [promised, served] = [new Set<string>(), new Set<number>()];
+  const promised = new Map<number, string[]>();
   const starts: Promise<unknown>[] = [];
   let surveys: SurveyCache | undefined;
   while (line.length) {
@@ -190,7 +190,7 @@ export async function advanceQueue(context: JobContext, policyPath: string): Pro
     const chosen = Promise.withResolvers<TurnResult>();
     const isOnlyOwner = line.every((other) => other.attempt.owner === attempt.owner);
     const onChosen = attempt.sweepId && isOnlyOwner ? (): void => chosen.resolve("goOn") : undefined;
-    const trying = takeTurn(context, policy, turn, { surveys, promised, served, onChosen }, fullDemands).catch(
+    const trying = takeTurn(context, policy, turn, { surveys, promised, onChosen }, fullDemands).catch(
       (error): TurnResult => {
         context.report(`start ${attempt.jobId}`, error);
         return "blocked";

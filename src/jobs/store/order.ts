@@ -58,7 +58,7 @@ interface Speaker extends PlaceInLine {
 export async function spokenFor(
   db: Queries,
   asker: ProjectRef & PlaceInLine & Pick<Attempt, "sweepId">,
-  { afterSeq = 0, served }: { afterSeq?: number; served?: Set<number> } = {},
+  { afterSeq = 0, served }: { afterSeq?: number; served?: ReadonlyMap<number, unknown> } = {},
 ): Promise<Set<string>> {
   const { project, policyPath, owner, position, seq, sweepId } = asker;
   const [now, tendedAfter] = [Date.now(), Date.now() - UNTENDED_MS];

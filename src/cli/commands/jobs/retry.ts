@@ -8,7 +8,8 @@ import { inputsFromHere } from "./launch_words.ts";
 
 export function define(command: Command): void {
   command.argument("<id>", "an id, or its last characters")
-    .argument("[args...]", "in place of the earlier arguments; put -- before them");
+    .argument("[args...]", "in place of the earlier arguments; put -- before them")
+    .option("--detach", "return at once, as it does anyway");
   const flags = toolFlags(command, manageGpuJob, {
     only: ["queue", "args", ...CHANGEABLE],
   });

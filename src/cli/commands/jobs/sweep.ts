@@ -44,7 +44,8 @@ export function define(command: Command): void {
       "random search: lr=log:1e-5:1e-2, p=uniform:0:0.5, depth=int:2:12 or opt=adam,sgd. Keys are as in --grid (repeatable)",
       addToSpace,
     )
-    .option("--runs <json>", 'instead of --grid: a list of argument lists, such as [["a"], ["b"]]');
+    .option("--runs <json>", 'instead of --grid: a list of argument lists, such as [["a"], ["b"]]')
+    .option("--detach", "return at once, which is the default");
   const flags = toolFlags(command, runSweep, { omit: ["script_path", "args", "grid", "space", "runs", "queue"] });
   withSession(command, async (session) => {
     const { grid, space, runs } = command.opts();
