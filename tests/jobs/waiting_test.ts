@@ -116,7 +116,7 @@ test("preload imports ahead, and a job that would notice starts normally", [], a
   await t.step("a later command uses it too, and can stop its job", async () => {
     await world.json(["run", world.script("pass")]);
     await awaitWaiting(world);
-    const job = await world.json(["run", "--detach", world.script(`${SAYS_HOW}\nhold("never")`)]);
+    const job = await world.json(["run", "--detach", world.script(`import heavy\n${SAYS_HOW}\nhold("never")`)]);
     const [, pid] = await agent.logShows(job, /waited (\d+)\nholding/);
     await agent.stop(job);
     assert.deepEqual([(await agent.wait(job)).job_lifecycle, isAlive(Number(pid))], ["cancelled", false]);
@@ -128,17 +128,51 @@ test("preload imports ahead, and a job that would notice starts normally", [], a
   });
   await t.step("a variable that the script sets above its import", async () => {
     assert.deepEqual(await launchWaitedFor(`os.environ["MODE"] = "b"\n${SHOWS}`), ["fresh", [1, "b", "0"]]);
-    assert.match(warnings, /without the policy's preload, because some of its code runs before it imports heavy/);
-    for (const code of [`E = os.environ\nE["MODE"] = "b"`, "random.seed(0)", "sys.stderr = sys.stdout"]) {
+    assert.match(warnings, /without the policy's preload, because it does not import heavy before its other code/);
+    const acts = [
+      `E = os.environ\nE["MODE"] = "b"`,
+      "random.seed(0)",
+      "sys.stderr = sys.stdout",
+      "class Config: random.seed(0)",
+      "def f(x=random.seed(0)): pass",
+      "@random.Random().seed(0).__eq__\ndef f(): pass",
+    ];
+    for (const code of acts) {
       assert.equal((await launchWaitedFor(`${code}\n${SHOWS}`))[0], "fresh", code);
     }
-    world.write("jobs/model.py", `"""A model."""\nSIZE = 3\nimport heavy\nprint("built")`);
+    world.write("jobs/model.py", `"""A model."""\nimport time\nBEGAN = time.time()\nimport heavy\nprint("built")`);
     assert.deepEqual([(await launchWaitedFor(`import model\n${SHOWS}`))[0], warnings], ["waited", ""]);
   });
   await t.step("a variable that another file of the project sets first", async () => {
     world.write("jobs/settings/__init__.py", "from . import mode");
     world.write("jobs/settings/mode.py", `import os\nos.environ["MODE"] = "c"`);
     assert.deepEqual(await launchWaitedFor(`import settings\n${SHOWS}`), ["fresh", [1, "c", "0"]]);
+  });
+  await t.step("the same in a project that is installed as editable", async () => {
+    world.write("src/package/mode.py", `import os\nos.environ["MODE"] = "f"`);
+    const table = `MAPPING = {"package": "${world.path("src/package")}"}
+import importlib.machinery, os, sys
+class Finder:
+    def find_spec(name, *_):
+        return importlib.machinery.PathFinder.find_spec(name, [os.path.dirname(MAPPING[name])]) if name in MAPPING else None
+sys.meta_path.append(Finder)`;
+    install("__editable___finder.py", table);
+    for (const line of [world.path("src"), "import __editable___finder"]) {
+      await awaitWaiting(world);
+      install("editable.pth", line);
+      await launch(SHOWS);
+      assert.deepEqual(await launchWaitedFor(`import package.mode\n${SHOWS}`), ["fresh", [1, "f", "0"]]);
+      assert.match(warnings, /does not import heavy before/);
+    }
+  });
+  await t.step("a job that does not import the module", async () => {
+    assert.deepEqual(await launchWaitedFor(`print(json.dumps("heavy" in sys.modules))\n${SAYS_HOW}`), ["fresh", false]);
+  });
+  await t.step("an import that fails above it has the usual traceback", async () => {
+    await awaitWaiting(world);
+    const job = await agent.run(world.write("jobs/main.py", "import missing, heavy"), { wait_sec: 30 });
+    assert.match(await agent.log(job), /^importing\n/);
+    assert.deepEqual((await agent.log(job)).match(/\w+\.py(?=", line)/g), ["main.py"]);
   });
   await t.step("a variable that another package sets first is named in a warning", async () => {
     await awaitWaiting(world);
@@ -176,6 +210,19 @@ test("preload imports ahead, and a job that would notice starts normally", [], a
     assert.deepEqual(await launchWaitedFor(SHOWS, { env: { PYTHONPATH: "site" } }), ["fresh", [3, "e", "0"]]);
     assert.match(warnings, /a sitecustomize.py must run before the import/);
   });
+  await t.step("the cores and the first folder are the job's own", async () => {
+    await awaitWaiting(world);
+    install(
+      "heavy.py",
+      `import multiprocessing.process as process, os
+SEEN = [len(os.sched_getaffinity(0)) == len(os.sched_getaffinity(os.getppid()))]
+os.sched_setaffinity(0, [min(os.sched_getaffinity(0))])`,
+    );
+    const code = `import heavy\nheavy.SEEN.append(heavy.process.ORIGINAL_DIR == os.getcwd())\n${SHOWS}`;
+    await launch(code);
+    assert.deepEqual(await launchWaitedFor(code), ["waited", [true, true, "0"]]);
+    assert.deepEqual(await launchWaitedFor(`random.seed(0)\n${code}`), ["fresh", [true, true, "0"]]);
+  });
   await t.step("an import that reads which GPUs it has", async () => {
     install("heavy.py", `import os\nSEEN = [os.environ["CUDA_VISIBLE_DEVICES"]]`);
     await launchWaitedFor(SHOWS);
@@ -208,6 +255,30 @@ test("preload imports ahead, and a job that would notice starts normally", [], a
       assert.match(job.log_tail, /^fresh/);
       assert.match(job.warnings.join(), warning);
       assert.ok(!exists(marker));
+    });
+  }
+});
+
+test("a wrapper around Python starts anew for each job, in that job's folder", ["gcc"], async (t) => {
+  await using world = new World();
+  const script = put(join(world.dir, "script/python"), `#!/bin/sh\nWRAPPED_IN=$PWD exec ${PYTHON} "$@"`, 0o755);
+  const source = `#include <stdlib.h>\n#include <unistd.h>
+int main(int argc, char **argv) { setenv("WRAPPED_IN", getcwd(0, 0), 1); execv(argv[0] = "${PYTHON}", argv); }`;
+  const program = join(world.dir, "python");
+  await run([PROGRAMS.gcc, "-o", program, put(join(world.dir, "wrapper.c"), source)]);
+  for (const [kind, python] of Object.entries({ script, program })) {
+    await t.step(`a ${kind}`, async () => {
+      await world.approve({ nodes: ["localhost"], python, preload: ["json"] });
+      const agent = await world.agent();
+      const path = world.script(`import json\nprint(os.environ["WRAPPED_IN"] == os.getcwd())`);
+      for (const _ of range(2)) {
+        await agent.succeed(path);
+        assert.equal(await awaitWaiting(world), undefined);
+      }
+      const job = await agent.succeed(path);
+      assert.equal(job.log_tail, "True");
+      assert.match(job.warnings.join(), new RegExp(`its Python is a ${kind} that starts another`));
+      await awaitWaiting(world);
     });
   }
 });

@@ -8,14 +8,14 @@ from contextlib import ExitStack, suppress
 
 from ..host import Host
 from ..wire import Json
-from .interpreter import Interpreter, can_wait_for
+from .interpreter import Interpreter, can_wait_for, is_script
 from .launch import Launch
 from .lease import open_shared, taken_by_others
 from .rundir import Run
 
 
 def interpreter_for_follower(launch: Launch, secrets: dict[str, str]) -> Interpreter | None:
-    if not can_wait_for(launch.spec):
+    if not can_wait_for(launch.spec) or is_script(launch.spec["python"]):
         return None
     visible = [gpu["visible_as"] for gpu in launch.spec["gpu_candidates"]]
     interpreter = Interpreter(launch, launch.command(visible, secrets), [])

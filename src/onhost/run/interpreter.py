@@ -31,6 +31,13 @@ def can_wait_for(spec: Json) -> bool:
     return bool(spec["kind"] == "job" and spec["guard"] and spec["argv"][0] == spec["python"])
 
 
+def is_script(python: str) -> bool:
+    """Such a wrapper may choose by the job's folder or GPUs, or enter a container, so it is never started ahead."""
+    with suppress(OSError), open(python, "rb") as file:
+        return file.read(4) != b"\x7fELF"
+    return True
+
+
 def _variables(command: Command) -> dict[str, str]:
     """A job's variables, without those that name the job."""
     common = {name: value for name, value in command.env.items() if not name.startswith("GPU_BROKER_")}

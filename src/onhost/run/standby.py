@@ -22,7 +22,7 @@ from .. import procs
 from ..files import encode, read_text, write_atomic
 from ..host import PACKAGE, Host
 from ..wire import Call, Json, send, take_frame
-from .interpreter import USES_GPU, Interpreter, can_wait_for
+from .interpreter import USES_GPU, Interpreter, can_wait_for, is_script
 from .launch import Launch
 from .reaper import become_subreaper, fork_partner, take_reapers_title
 from .rundir import Run
@@ -125,6 +125,8 @@ def _fork_supervisor(host: Host) -> Callable[[Run, int], FirstSupervisor]:
 def _start_interpreter(host: Host, spec: Json, secrets: dict[str, str]) -> HeadStart:
     """Starts it like the job of `spec`. It sees that job's GPUs, so that an import which uses one can be noticed."""
     run, modules = Run(host, spec["id"]), spec["waiting"]["preload"]
+    if is_script(spec["python"]):
+        return HeadStart(None, "its Python is a script that starts another" if modules else None)
     marker = host.path("preloads", hashlib.sha256(encode([spec["python"], modules])).hexdigest())
     with suppress(OSError):
         if time.time() - os.stat(marker).st_mtime < GPU_USE_REMEMBERED_SEC:

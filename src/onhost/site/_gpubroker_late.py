@@ -11,6 +11,7 @@ if TYPE_CHECKING:
     from collections.abc import Callable
     from typing import Any
 
+# For a sitecustomize.py, which seldom consists of imports alone.
 AFFECTS_IMPORTS = re.compile(
     "|".join(
         [
@@ -23,8 +24,13 @@ AFFECTS_IMPORTS = re.compile(
         ]
     )
 )
-IMPORT = re.compile(r"^[ \t]*(?:from +([\w.]+) +)?import +(\([^)]*\)|[^\n#]*)", re.MULTILINE)
-MAX_FILES = 200
+# Calls and decorators that change nothing which an import could see.
+HARMLESS_CALL = re.compile(
+    r"print|(time\.)?(time|perf_counter|monotonic)|os\.(getpid|getcwd|getenv|environ\.get|path\.\w+)"
+    r"|logging\.getLogger|(dataclasses\.)?(dataclass|field)|property|staticmethod|classmethod"
+)
+FUNCTIONS = (ast.FunctionDef, ast.AsyncFunctionDef)
+PLAIN_STATEMENTS = (*FUNCTIONS, ast.ClassDef, ast.Pass, ast.Expr, ast.Assign, ast.AnnAssign)
 
 
 def files_of(module: str, folders: "list[str]") -> "list[str]":
@@ -34,85 +40,62 @@ def files_of(module: str, folders: "list[str]") -> "list[str]":
     return [path for stem in stems for path in (f"{stem}.py", f"{stem}/__init__.py") if os.path.isfile(path)]
 
 
-def _imported_files(source: str, file: str, folders: "list[str]") -> "list[str]":
-    found = []
-    for parent, names in IMPORT.findall(source):
-        dots = len(parent) - len(parent.lstrip("."))
-        places = [os.path.normpath(os.path.join(file, *[".."] * dots))] if dots else folders
-        for name in re.findall(r"[\w.]+", names) or ["*"]:
-            found += files_of(f"{parent.lstrip('.')}.{name}".lstrip("."), places)
-    return found
+def _is_inert(node: ast.AST) -> bool:
+    """Whether running it only reads things and gives them names."""
+    if isinstance(node, ast.stmt) and not isinstance(node, PLAIN_STATEMENTS):
+        return False
+    if isinstance(node, (ast.Attribute, ast.Subscript)) and not isinstance(node.ctx, ast.Load):
+        return False
+    decorators = [each for each in getattr(node, "decorator_list", []) if not isinstance(each, ast.Call)]
+    called = [node.func] if isinstance(node, ast.Call) else decorators
+    if not all(HARMLESS_CALL.fullmatch(ast.unparse(each)) for each in called):
+        return False
+    parts = [node.args, *node.decorator_list] if isinstance(node, FUNCTIONS) else ast.iter_child_nodes(node)
+    return all(map(_is_inert, parts))
 
 
-def _is_inert(statement: ast.stmt) -> bool:
-    """Whether it only gives something a name."""
-    if isinstance(statement, (ast.FunctionDef, ast.AsyncFunctionDef, ast.ClassDef, ast.Pass)):
-        return True
-    acts = (node for node in ast.walk(statement) if isinstance(node, (ast.Call, ast.Attribute, ast.Subscript)))
-    return isinstance(statement, (ast.Expr, ast.Assign, ast.AnnAssign)) and not any(acts)
-
-
-class Code:
-    """The project's files that a job's entry leads to, as far as their text shows."""
+class FirstImports:
+    """What a job imports before its first statement that does anything else. `folders` hold the project's modules."""
 
     def __init__(self, entry_files: "list[str]", folders: "list[str]") -> None:
         self.folders = folders
-        self.sources: dict[str, str] = {}
-        # What is imported before the first statement that does anything else.
-        self.first_imports: set[str] = set()
+        # Each ends in a dot.
+        self.names: set[str] = set()
         self.visited: set[str] = set()
-        self.entry_files = entry_files
-        all(map(self._has_only_imports, entry_files))
+        all(map(self._follow_file, entry_files))
 
-    def _source(self, file: str) -> str:
-        if file not in self.sources:
-            with open(file, encoding="utf-8-sig", errors="replace") as opened:
-                self.sources[file] = opened.read()
-        return self.sources[file]
+    def _follow_import(self, statement: "ast.Import | ast.ImportFrom", file: str) -> bool:
+        parent, dots = (statement.module, statement.level) if isinstance(statement, ast.ImportFrom) else (None, 0)
+        folders = [os.path.normpath(os.path.join(file, *[".."] * dots))] if dots else self.folders
+        for alias in statement.names:
+            name = f"{parent}.{alias.name}" if parent else alias.name
+            if not all(map(self._follow_file, files_of(name, folders))):
+                return False
+            if not dots:
+                self.names.add(f"{name}.")
+        return True
 
-    def _has_only_imports(self, file: str) -> bool:
-        """Goes through the file in the order in which it runs, and notes its imports."""
+    def _follow_file(self, file: str) -> bool:
+        """Goes through the file in the order in which it runs. False at a statement that does something else."""
         if file in self.visited:
             return True
         self.visited.add(file)
-        for statement in ast.parse(self._source(file)).body:
-            if isinstance(statement, (ast.Import, ast.ImportFrom)):
-                if not all(map(self._has_only_imports, _imported_files(ast.unparse(statement), file, self.folders))):
-                    return False
-                parent = f"{'.' * statement.level}{statement.module}." if isinstance(statement, ast.ImportFrom) else ""
-                self.first_imports.update(f"{parent}{alias.name}." for alias in statement.names)
-            elif not _is_inert(statement):
-                return False
-        return True
-
-    def _all_sources(self) -> "list[str] | None":
-        """None if there are too many to read."""
-        files = list(self.entry_files)
-        for file in files:
-            if len(files) > MAX_FILES:
-                return None
-            imported = _imported_files(self._source(file), file, self.folders)
-            files += [path for path in dict.fromkeys(imported) if path not in files]
-        return list(map(self._source, files))
-
-    def may_act_before(self, module: str) -> bool:
-        """Whether some of this code may run before the module's import, and so affect it."""
-        if any(name.startswith(f"{module}.") for name in self.first_imports):
-            return False
-        # A module that the project never names may still be imported by another package.
-        named = re.compile(rf"^[ \t]*(import|from) [^\n#]*\b{module.rpartition('.')[2]}\b", re.MULTILINE)
-        sources = self._all_sources()
-        return sources is None or any(named.search(source) or AFFECTS_IMPORTS.search(source) for source in sources)
+        with open(file, "rb") as opened:
+            statements = ast.parse(opened.read()).body
+        return all(
+            self._follow_import(each, file) if isinstance(each, (ast.Import, ast.ImportFrom)) else _is_inert(each)
+            for each in statements
+        )
 
 
 def late_import(modules: "list[str]", entry_files: "list[str]", folders: "list[str]") -> "str | None":
-    """Why the job must import the modules itself, if it must."""
+    """Why the job must start without the modules, if it must."""
     try:
-        code = Code(entry_files, folders)
-        late = next(filter(code.may_act_before, modules), None)
-    except (OSError, SyntaxError, ValueError):
+        names = FirstImports(entry_files, folders).names
+    except (OSError, SyntaxError, ValueError, RecursionError):
         return "its code could not be read ahead"
-    return late and f"some of its code runs before it imports {late}"
+    late = [module for module in modules if not any(name.startswith(f"{module}.") for name in names)]
+    return f"it does not import {late[0]} before its other code" if late else None
 
 
 def warn_of_late_changes(modules: "list[str]", warn: "Callable[[str], None]") -> None:

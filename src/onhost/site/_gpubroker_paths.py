@@ -5,7 +5,7 @@ import sys
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from collections.abc import Sequence
+    from collections.abc import Callable, Sequence
     from importlib.machinery import ModuleSpec
 
 
@@ -59,11 +59,8 @@ class GeneratedFinder:
         return None
 
 
-def redirect(checkouts: "list[str]", snapshot: str, trees: str) -> None:
-    """`checkouts` are the live project, a worktree's main checkout, and the folder that a build installed it from.
-
-    `trees` holds older snapshots.
-    """
+def _mapper(checkouts: "list[str]", snapshot: str, trees: str) -> "Callable[[str], str]":
+    """The function that gives a path's counterpart in the working folder, or else the path itself."""
 
     def mapped(path: str) -> str:
         if not os.path.isabs(path):
@@ -83,6 +80,34 @@ def redirect(checkouts: "list[str]", snapshot: str, trees: str) -> None:
         is_there = os.path.exists(candidate) or os.path.exists(candidate + ".py")
         return candidate if is_there and not in_environment and not real.startswith(snapshot) else path
 
+    return mapped
+
+
+def _editable_tables() -> "list[dict[str, str]]":
+    """setuptools and hatchling can also install a project as a table of module paths."""
+    tables = []
+    for name, module in list(sys.modules.items()):
+        if name.startswith("__editable__"):
+            tables.append(getattr(module, "MAPPING", {}))
+        elif name == "editables.redirector":
+            tables.append(getattr(module.RedirectingFinder, "_redirections", {}))
+    return tables
+
+
+def installed_folders(checkouts: "list[str]", snapshot: str, trees: str) -> "list[str]":
+    """The parts of the working folder in which `redirect` will have the installed project's modules found."""
+    mapped = _mapper(checkouts, snapshot, trees)
+    modules = [path.removesuffix("/__init__.py") for table in _editable_tables() for path in table.values()]
+    return [mapped(path) for path in (*sys.path, *map(os.path.dirname, modules)) if mapped(path) != path]
+
+
+def redirect(checkouts: "list[str]", snapshot: str, trees: str) -> None:
+    """`checkouts` are the live project, a worktree's main checkout, and the folder that a build installed it from.
+
+    `trees` holds older snapshots.
+    """
+    mapped = _mapper(checkouts, snapshot, trees)
+
     def finder_for(path: str):  # type: ignore[no-untyped-def]  # noqa: ANN202  # Its type is costly to import.
         """Covers what a script adds to sys.path later."""
         target = mapped(path)
@@ -95,14 +120,8 @@ def redirect(checkouts: "list[str]", snapshot: str, trees: str) -> None:
     # After the finders of built-in and frozen modules, and ahead of the one that searches sys.path.
     position = [getattr(finder, "__name__", "") for finder in sys.meta_path].index("PathFinder")
     sys.meta_path.insert(position, ProjectFinder(snapshot, checkouts))
-    # setuptools and hatchling can also install a project as a table of module paths.
     for name, module in list(sys.modules.items()):
-        if name.startswith("__editable__"):
-            namespaces = getattr(module, "NAMESPACES", {})
-            namespaces.update({key: list(map(mapped, paths)) for key, paths in namespaces.items()})
-            table = getattr(module, "MAPPING", {})
-        elif name == "editables.redirector":
-            table = getattr(module.RedirectingFinder, "_redirections", {})
-        else:
-            continue
+        namespaces = getattr(module, "NAMESPACES", {}) if name.startswith("__editable__") else {}
+        namespaces.update({key: list(map(mapped, paths)) for key, paths in namespaces.items()})
+    for table in _editable_tables():
         table.update({key: mapped(path) for key, path in table.items()})

@@ -73,7 +73,7 @@ class Preloaded:
         path_files = [f"{folder}/{name}" for folder in sys.path for name in _names_in(folder) if name.endswith(".pth")]
         self.stamps = {path: _stamp(path) for path in (sys.executable, *sys.path[1:], *path_files)}
 
-    def _give_up(self, fault: str) -> "NoReturn":
+    def give_up(self, fault: str) -> "NoReturn":
         self.report(USES_GPU if _has_gpu_open() else fault[:300])
         os._exit(0)
 
@@ -87,7 +87,7 @@ class Preloaded:
         for name in TORCH_CUDA_CALLS:
             if name not in self.torch_calls and hasattr(native, name):
                 self.torch_calls[name] = getattr(native, name)
-                setattr(native, name, lambda *_: self._give_up(USES_GPU))
+                setattr(native, name, lambda *_: self.give_up(USES_GPU))
 
     def find_spec(self, name: str, path: "Any" = None, target: "Any" = None) -> "ModuleSpec | None":
         """As an import hook, notes each file before it is loaded."""
@@ -99,7 +99,7 @@ class Preloaded:
                 places = [spec.origin] if spec.has_location else spec.submodule_search_locations
                 for place in filter(None, places or []):
                     if self._is_in_project(place):
-                        self._give_up(f"it imports {name}, which is the project's own code")
+                        self.give_up(f"it imports {name}, which is the project's own code")
                     self.stamps[place] = _stamp(place)
                 return spec
         return None
@@ -134,12 +134,12 @@ class Preloaded:
             try:
                 __import__(module)
             except BaseException as error:
-                self._give_up(f"the import of {module} failed: {error!r}")
+                self.give_up(f"the import of {module} failed: {error!r}")
         os.environ.__class__ = os.environb.__class__ = plain  # type: ignore[assignment]
         gc.collect()
         read.update(name for name, value in copied if value() is not None)
         if b"GPU_BROKER_ROOM" in read:
-            self._give_up("its import keeps a copy of the variables, which would be another job's")
+            self.give_up("its import keeps a copy of the variables, which would be another job's")
         for name, call in self.torch_calls.items():
             setattr(sys.modules["torch._C"], name, call)
 
@@ -157,9 +157,9 @@ class Preloaded:
         for name in GUARD_MODULES:
             __import__(name)
         if _has_gpu_open():
-            self._give_up(USES_GPU)
+            self.give_up(USES_GPU)
         if _has_children() or _has_other_threads():
-            self._give_up("its import starts a thread or a process, which could not be confined")
+            self.give_up("its import starts a thread or a process, which could not be confined")
         # A finder that is kept for a folder of the project would go round the guard's redirection.
         for folder in [folder for folder in sys.path_importer_cache if self._is_in_project(f"{folder}/_")]:
             del sys.path_importer_cache[folder]

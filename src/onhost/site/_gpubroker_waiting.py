@@ -21,6 +21,7 @@ if TYPE_CHECKING:
 ROOM = b"GPU_BROKER_ROOM"
 PR_SET_NO_NEW_PRIVS, LANDLOCK_RESTRICT_SELF = 38, 446
 MAX_DESCRIPTORS = 8
+IS_WRAPPER = "its Python is a program that starts another"
 # These differ from job to job, or from login to login, and Python does not read them at its start.
 OF_ONE_JOB = (b"GPU_BROKER_", b"CUDA_VISIBLE_DEVICES", b"PWD", b"OLDPWD", b"SSH_C", b"XDG_SESSION_", b"PYTHONPATH")
 
@@ -91,11 +92,14 @@ def _why_start_anew(
     if why or not ahead.modules:
         return why
     from _gpubroker_late import AFFECTS_IMPORTS, files_of, late_import
+    from _gpubroker_paths import installed_folders
 
     for file in files_of("sitecustomize", folders + sys.path[1:]):
         with open(file, errors="replace") as opened:
             if AFFECTS_IMPORTS.search(opened.read()):
                 return "a sitecustomize.py must run before the import"
+    *checkouts, trees = ahead.checkouts
+    folders = folders + installed_folders([checkout[:-1] for checkout in checkouts], os.getcwd(), trees)
     entry_files = files_of(f"{argv[2]}.__main__", folders) if argv[1] == "-m" else [os.path.abspath(argv[1])]
     return late_import(ahead.modules, entry_files, folders)
 
@@ -127,8 +131,13 @@ def _script_runner(argv: "list[str]") -> "Callable[[], object]":
 def _hide_own_frames(error: BaseException) -> None:
     """Python goes on to report the error and to exit as usual, with a traceback that begins in the script."""
     frames, report = error.__traceback__, sys.excepthook
-    while frames and frames.tb_frame.f_globals is globals():
+    kept = []
+    while frames:
+        if frames.tb_frame.f_globals.get("__name__") not in (__name__, "_gpubroker_late"):
+            kept.append(frames)
         frames = frames.tb_next
+    for entry in reversed(kept):
+        entry.tb_next, frames = frames, entry
     sys.excepthook = lambda kind, value, _: report(kind, value.with_traceback(frames), frames)
 
 
@@ -142,6 +151,9 @@ def _await_job() -> "Callable[[], object]":
         first_env = file.read().split(b"\0")[:-1]
     own_env = dict(entry.partition(b"=")[::2] for entry in first_env)
     ahead = _gpubroker_preload.Preloaded(checkouts, lambda fault: channel.send(fault.encode(errors="replace")))
+    if not os.path.samefile(python, "/proc/self/exe"):
+        ahead.give_up(IS_WRAPPER)
+    cores = os.sched_getaffinity(0)
     libc = ahead.load(modules.split())
     channel.send(b"ready")
 
@@ -161,6 +173,7 @@ def _await_job() -> "Callable[[], object]":
                 _warn(order["warning_note"], f"The job started without the policy's preload, because {why}.")
             for number in order["default_signals"]:
                 libc.signal(number, 0)
+            os.sched_setaffinity(0, cores)  # With OMP_PROC_BIND, an import binds the process to one core.
             os.execvpe(argv[0], argv, env)
     except (OSError, ValueError) as error:
         os.write(2, f"gpubroker: could not start {argv[0]}: {error}\n".encode(errors="replace"))
@@ -180,6 +193,8 @@ def _await_job() -> "Callable[[], object]":
     del sys.modules["sitecustomize"]
     site.execsitecustomize()  # This time it installs the guard.
     sys.path[:0] = first
+    if "multiprocessing.process" in sys.modules:
+        vars(sys.modules["multiprocessing.process"])["ORIGINAL_DIR"] = os.getcwd()
     if ahead.modules:
         sys.modules["_gpubroker_late"].warn_of_late_changes(
             ahead.modules, lambda text: _warn(order["warning_note"], text)
