@@ -58,17 +58,24 @@ function flagFor(name: string, { type, description = "", enum: choices }: Proper
   return name === "checkpoint_signal" ? option.choices(choices).argParser((text) => text) : option.choices(choices);
 }
 
-/** Makes a tool's parameters the command's flags. The function returned gives those that were set. */
+/**
+ * Makes a tool's parameters the command's flags. The function returned gives those that were set.
+ * `descriptions` replace the tool's own.
+ */
 export function toolFlags(
   command: Command,
   tool: AnyTool,
-  { omit = [], only }: { omit?: string[]; only?: string[] } = {},
+  { omit = [], only, descriptions = {} }: { omit?: string[]; only?: string[]; descriptions?: Record<string, string> } =
+    {},
 ): () => Record<string, unknown> {
   const { properties } = inputSchemaOf(tool);
   const flags = Object.entries(properties)
     .filter(([name]) => only ? only.includes(name) : !omit.includes(name))
     .map(([name, { description = "", ...schema }]): [string, Option] => {
-      const help = description.replace(/\b[a-z]+_\w+/g, (word) => word in properties ? shellNameOf(word) : word);
+      const help = (descriptions[name] ?? description).replace(
+        /\b[a-z]+_\w+/g,
+        (word) => word in properties ? shellNameOf(word) : word,
+      );
       const isHidden = name === "cursor" || description.startsWith("For gpu-mcp");
       return [name, flagFor(name, { ...schema, description: help }).hideHelp(isHidden)];
     });

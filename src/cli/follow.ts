@@ -26,7 +26,7 @@ export function showProgress(job: JobView): void {
 function showPiece({ json }: Session, job: JobView, piece: LogPiece): void {
   if (piece.kind === "started") {
     note(
-      `${job.job_id} on ${placeText(job)}`,
+      job.host === null ? job.job_id : `${job.job_id} on ${placeText(job)}`,
       ...(job.left_behind ? [`left behind: ${job.left_behind.join(", ")}`] : []),
     );
   } else if (piece.kind === "ended") note(`attempt ${piece.attempt} ended${piece.code ? `: ${piece.code}` : ""}`);

@@ -45,6 +45,8 @@ export interface Placement {
   inputsKey?: string;
   /** It is a restart, and an input job has run again since the attempt before it began. */
   hasNewerInputs?: boolean;
+  /** An input job whose own inputs have run again since it did. */
+  outdatedInput?: string;
   workspace: string | null;
   /** The write roots that come home from the workspace. */
   roots: Place[];

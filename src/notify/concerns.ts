@@ -15,6 +15,6 @@ export async function deliveryConcerns(db: Db, { policyPath, since }: Period): P
   return [{
     kind: "notifications",
     message: `${plural(missed.length, "notification")} did not go out: ${why}. The last was ${quote(title)}.`,
-    hint: "Check the URL with `gpubroker doctor --notify`. This entry lapses with the report's period.",
+    hint: "Check the URL with `gpubroker doctor --notify`.",
   }];
 }

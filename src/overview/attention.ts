@@ -1,3 +1,5 @@
+import { dirname, resolve } from "node:path";
+import { statOf } from "../base/paths.ts";
 import { formatDuration, plural, usd } from "../base/text.ts";
 import { budgetOf } from "../cloud/budget.ts";
 import type { Rental } from "../cloud/rental.ts";
@@ -76,8 +78,8 @@ function outputConcern(jobs: Attempt[]): Concern {
     const kept = conflicts[0] ? ` The job's ${conflicts[0].path} is kept as ${conflicts[0].kept_as}.` : "";
     return {
       ...concern,
-      message: `${whose} met changed files at home.${kept}`,
-      hint: "Keep the version that you want.",
+      message: `${whose} include some that had also changed in the project.${kept}`,
+      hint: "Keep the version that you want under the plain name, and delete the other.",
     };
   }
   const why = outputsError ? ` ${outputsError.message}` : "";
@@ -93,10 +95,17 @@ function outputConcern(jobs: Attempt[]): Concern {
   };
 }
 
+/** Whether the human has deleted or renamed all the job's versions of its conflicting files. */
+function isConflictResolved({ phase, policyPath }: Attempt): boolean {
+  const { outputs, conflicts = [] } = phase as Over;
+  return outputs === "conflict" && conflicts.length > 0 &&
+    conflicts.every(({ kept_as }) => !statOf(resolve(dirname(policyPath), kept_as), { follow: false }));
+}
+
 /** One for each kind of trouble on each node. */
 async function outputConcerns(db: Db, period: Period): Promise<Concern[]> {
   const jobs = [
-    ...await withFileTrouble(db, period, MAX_JOBS_READ),
+    ...(await withFileTrouble(db, period, MAX_JOBS_READ)).filter((job) => !isConflictResolved(job)),
     ...await atStages(db, period, ["fetching"], MAX_JOBS_READ),
   ];
   const troubleOf = ({ phase }: Attempt): string => {

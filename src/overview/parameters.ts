@@ -34,7 +34,8 @@ export function shownValue(name: string, value: string): string {
 
 /**
  * Knows `--lr 0.1`, `--lr=0.1`, `lr=0.1` and `--flag`, whose value is empty. Other words are named by their place, from
- * "#1". A name that is repeated, or followed by several words, has them all.
+ * "#1". A name that is repeated, or followed by several words, has them all, and a repeated one stands between
+ * them as it was written.
  */
 export function parametersOf(args: string[]): Parameters {
   const values = new Map<string, string[]>();
@@ -45,10 +46,13 @@ export function parametersOf(args: string[]): Parameters {
   for (const arg of args) {
     const [, name, value] = ASSIGNMENT.exec(arg) ?? [];
     if (name) {
-      listOf(name).push(value);
+      const isRepeated = values.has(name);
+      listOf(name).push(isRepeated ? arg : value);
       open = null;
-    } else if (FLAG.test(arg)) open = listOf(arg);
-    else (open ?? listOf(`#${++places}`)).push(arg);
+    } else if (FLAG.test(arg)) {
+      open = listOf(arg);
+      if (open.length) open.push(arg);
+    } else (open ?? listOf(`#${++places}`)).push(arg);
   }
   return new Map([...values].map(([name, words]) => [name, shownValue(name, words.join(" "))]));
 }

@@ -21,7 +21,7 @@ seen = {
     "signals": [line for line in open("/proc/self/status") if line.startswith(("SigBlk", "SigIgn", "NoNewPrivs"))],
     "leads_group": os.getpgid(0) == os.getpid(), "native_write": libc.creat(os.environ["HOME"].encode() + b"/x", 384),
 }
-print(re.sub(r"job-\\w+-\\w+(\\.1-\\w+)?|gpubroker-tmp-\\w+|attempt-[\\w-]+", "OWN", json.dumps(seen)))
+print(re.sub(r"job-\\w+-\\w+(\\.1-\\w+)?|gpubroker-tmp-\\w+|attempt-[\\w-]+|\\d+(?= /)", "OWN", json.dumps(seen)))
 unflushed = open("unflushed.txt", "w")
 unflushed.write("kept")
 def fail(): raise eval(sys.argv[1])
@@ -116,7 +116,9 @@ test("preload imports ahead, and a job that would notice starts normally", [], a
   await t.step("a later command uses it too, and can stop its job", async () => {
     await world.json(["run", world.script("pass")]);
     await awaitWaiting(world);
-    const job = await world.json(["run", "--detach", world.script(`import heavy\n${SAYS_HOW}\nhold("never")`)]);
+    const job = await world.json(["run", "--detach", world.script(`import heavy\n${SAYS_HOW}\nhold("never")`)], {
+      env: { SHLVL: "7", _: "/bin/timeout" },
+    });
     const [, pid] = await agent.logShows(job, /waited (\d+)\nholding/);
     await agent.stop(job);
     assert.deepEqual([(await agent.wait(job)).job_lifecycle, isAlive(Number(pid))], ["cancelled", false]);

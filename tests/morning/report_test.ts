@@ -131,6 +131,10 @@ test("a report names a paused sweep, files in conflict, a live rental and a poli
   await world.approve();
   await agent.call("destroy_node", { node_id: rental.node_id });
   await agent.stop({ job_id: sweep.sweep_id });
+  const keptAs = world.path(conflicting.conflicts[0].kept_as);
+  Deno.removeSync(keptAs);
+  assert.deepEqual(await attention(), [], "a conflict is over once the human has chosen");
+  Deno.writeTextFileSync(keptAs, "");
   await agent.call("manage_gpu_job", { action: "finish", job_id: conflicting.job_id });
   assert.deepEqual(await attention(), []);
   assert.equal((await agent.call("get_report", { since: "0s" })).cost_usd, 0);

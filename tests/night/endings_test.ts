@@ -33,6 +33,21 @@ test("a signal from outside is an interruption, however the script answers it", 
     });
   }
 
+  await t.step("also for a job with no flag at all, whose next stage then does not start", async () => {
+    const job = await agent.launch(saver);
+    const next = await agent.launch(world.script("pass"), { after: [job.job_id] });
+    kill(await pidAt(agent, job, "never"), "SIGTERM");
+    const codes = [(await agent.wait(job)).error?.code, (await agent.wait(next)).error?.code];
+    assert.deepEqual(codes, ["WORKLOAD_INTERRUPTED", "DEPENDENCY_FAILED"]);
+  });
+
+  await t.step("a TERM that a script sends to itself is none", async () => {
+    await agent.succeed(world.script(`
+      signal.signal(signal.SIGTERM, lambda *_: print("handled"))
+      os.kill(os.getpid(), signal.SIGTERM)
+      os.killpg(0, signal.SIGTERM)`));
+  });
+
   await t.step(
     "a TERM that a script sends its own workers is none, nor is another signal that it handles",
     async () => {

@@ -108,6 +108,17 @@ test("a stage never starts with the files of an input that has failed since it w
     assert.match(evaluate.warnings[0], new RegExp(`${prepare.job_id} did not succeed`));
   });
 
+  await t.step("a stage says that its input is older than that one's own input", async () => {
+    const prepare = await agent.succeed(world.script(writing("same")));
+    const train = await agent.succeed(reader, { inputs: [prepare.job_id] });
+    const evaluate = async () => (await agent.succeed(reader, { inputs: [train.job_id] })).warnings;
+    assert.equal(await evaluate(), undefined);
+    await agent.wait(await retry(agent, prepare.job_id));
+    assert.match((await evaluate())[0], new RegExp(`has run again since ${train.job_id} did`));
+    await agent.wait(await retry(agent, train.job_id));
+    assert.equal(await evaluate(), undefined);
+  });
+
   await t.step("a restart says that its input has run again", async () => {
     const prepare = await agent.succeed(world.script(writing("same")));
     const script = world.script(`if os.environ["GPU_BROKER_ATTEMPT"] == "1": hold("die"); os.kill(os.getpid(), 9)`);

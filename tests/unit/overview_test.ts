@@ -59,6 +59,7 @@ Deno.test("arguments are read as named values, in each common style", () => {
     "#2": "last",
     "-v": "",
   });
+  assert.deepEqual([...parametersOf(["--lr", "0.5", "--lr", "0.1", "a=1", "a=2"]).values()], ["0.5 --lr 0.1", "1 a=2"]);
 });
 
 Deno.test("held-out data ranks before training data, and a rate or a time ranks nothing", () => {

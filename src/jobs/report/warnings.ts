@@ -26,18 +26,21 @@ function aboutStart(attempt: Attempt): string[] {
   const { phase, request: { entry } } = attempt;
   const started = phase.stage === "waiting" ? null : phase.started;
   const withheld = started?.withheld_files?.map((path) => shorten(path, 60)).join(", ");
+  const outdated = placementOf(attempt)?.outdatedInput;
   return [
     started?.missing_files &&
     `This attempt started without ${
       plural(started.missing_files, "file")
     } of the last one, which had not come home and are not on this host.`,
     withheld &&
-    `The job did not get its inputs' ${withheld}. The host lacks that, or the code has a file of that name.`,
+    `The job did not get its inputs' ${withheld}. Either fetch_exclude has kept that on another host, or the code has a file of that name.`,
     started?.preload_fault &&
     `The job started without the policy's preload, because ${shorten(printable(started.preload_fault), 200)}.`,
     started?.preload_warning && shorten(printable(started.preload_warning), 300),
     placementOf(attempt)?.hasNewerInputs &&
     "An input has run again since the last attempt began, and this one has its new files.",
+    outdated &&
+    `An earlier stage has run again since ${outdated} did, so this job has new files of one and old files of the other. Retry ${outdated} first.`,
     placementOf(attempt)?.hasCpuTorch && "The environment's torch has no CUDA, so it cannot use the job's GPU.",
     started?.confinement === "python" && (entry.shell || entry.isCommand) &&
     "This host has no Landlock, or the policy does without it, so the guard confines only the job's Python processes.",

@@ -9,6 +9,9 @@ import { attemptsOf } from "../store.ts";
 /** The files that an attempt starts with: those of its job's earlier attempts, and those of the jobs in its inputs. */
 
 export interface Carried extends OwnFiles {
+  jobId: string;
+  /** The jobs whose files its last attempt started with. */
+  inputJobIds: string[];
   outputDir: Place;
   /** The run for which a host may have kept files that fetch_exclude names. */
   keptBy: string | null;
@@ -24,6 +27,8 @@ async function carriedFrom(db: Queries, jobId: string, beforeNumber: number): Pr
   const attempts = (await attemptsOf(db, jobId)).filter(({ number }) => number < beforeNumber);
   const lastRun = attempts.find(({ phase }) => phase.stage === "over" && phase.started);
   return {
+    jobId,
+    inputJobIds: lastRun?.request.inputJobs?.map(({ jobId }) => jobId) ?? [],
     outputDir: attempts[0].request.outputDir,
     ...await loadOwnFiles(db, jobId),
     keptBy: (lastRun && placementOf(lastRun)?.folder?.owner) ?? null,
@@ -49,13 +54,24 @@ export async function carriedFiles(db: Queries, { jobId, number, request }: Atte
   };
 }
 
+function keyOfRuns(jobs: Carried[]): string {
+  return keyOf(jobs.map(({ keptBy }) => keptBy), 16);
+}
+
+/** Whether one of the stage's own inputs, which are among `all`, has run again since the stage did. */
+function isOutdated(stage: Carried, all: Carried[]): boolean {
+  const own = stage.inputJobIds.flatMap((id) => all.find(({ jobId }) => jobId === id) ?? []);
+  return stage.inputsKey !== undefined && own.length === stage.inputJobIds.length && keyOfRuns(own) !== stage.inputsKey;
+}
+
 /** What a placement keeps of the inputs, so that a restart can tell whether they are still the same. */
 export function inputsRecord(
   { request }: Attempt,
   { inputs, earlier }: CarriedFiles,
-): Pick<Placement, "inputsKey" | "hasNewerInputs"> {
+): Pick<Placement, "inputsKey" | "hasNewerInputs" | "outdatedInput"> {
   if (inputs.length === 0) return {};
-  const inputsKey = keyOf(inputs.map(({ keptBy }) => keptBy), 16);
+  const inputsKey = keyOfRuns(inputs);
   const differs = (earlier?.inputsKey ?? inputsKey) !== inputsKey;
-  return { inputsKey, hasNewerInputs: (request.restart && differs) || undefined };
+  const outdatedInput = inputs.find((stage) => isOutdated(stage, inputs))?.jobId;
+  return { inputsKey, outdatedInput, hasNewerInputs: (request.restart && differs) || undefined };
 }

@@ -16,6 +16,8 @@ from .rundir import Run
 
 # A script that works on for longer than this and its grace has not taken the signal for its end.
 MIN_ANSWER_SEC = 60
+# In the file, it stands before a signal that the script has sent to itself.
+OWN_MARK = 0
 
 
 class HeardSignals:
@@ -25,6 +27,7 @@ class HeardSignals:
         self.ending = {signal.SIGTERM, signal.SIGHUP, signal.Signals[f"SIG{spec.get('checkpoint_signal', 'TERM')}"]}
         self.answer_sec: float = max(spec.get("grace_sec", 0), MIN_ANSWER_SEC)
         self.offset = 0
+        self.last: int | None = None
         self.heard_at: float | None = None
 
     def look(self) -> None:
@@ -34,8 +37,10 @@ class HeardSignals:
             file.seek(self.offset)
             numbers = file.read()
             self.offset += len(numbers)
-            if not self.ending.isdisjoint(numbers):
-                self.heard_at = time.monotonic()
+            for number in numbers:
+                if number in self.ending and self.last != OWN_MARK:
+                    self.heard_at = time.monotonic()
+                self.last = number
 
     def was_told_to_end(self) -> bool:
         """For a script that has just exited."""

@@ -170,7 +170,7 @@ class Launch:
 
     def signal_variables(self, pid: int, signals_file: str) -> dict[str, str]:
         """They have the main process note each signal that it handles in the file."""
-        return {"GPU_BROKER_SIGNALS": f"{pid} {signals_file}"} if self.spec.get("checkpoint_signal") else {}
+        return {"GPU_BROKER_SIGNALS": f"{pid} {signals_file}"} if self.spec["kind"] == "job" else {}
 
     def become(self, command: Command, signals_file: str) -> NoReturn:
         """For a new child, whose output is the log already."""

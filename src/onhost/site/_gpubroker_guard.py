@@ -216,8 +216,10 @@ class Guard:
             self.on_process(f"send signal {int(number)} to process {pid} (os.kill)")
 
 
-def install(flags: "list[str]", folder: str, base: str, write_roots: "list[str]", writable: "list[str]") -> None:
-    """`base` is empty for a run that is no job, whose folder is read-only."""
+def install(
+    flags: "list[str]", folder: str, base: str, write_roots: "list[str]", writable: "list[str]"
+) -> "dict[str, Callable[..., None]]":
+    """Returns the hook's handlers, by event. `base` is empty for a run that is no job, whose folder is read-only."""
     guard = Guard("kernel" in flags, folder, base, write_roots, writable)
     handlers: dict[str, Callable[..., None]] = {
         "open": guard.on_open,
@@ -251,3 +253,4 @@ def install(flags: "list[str]", folder: str, base: str, write_roots: "list[str]"
             handlers[event](*arguments)
 
     sys.addaudithook(hook)
+    return handlers

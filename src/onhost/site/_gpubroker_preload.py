@@ -18,7 +18,7 @@ USES_GPU = "its import uses the GPU"
 TORCH_CUDA_CALLS = ("_cuda_getDeviceCount", "_cuda_init")
 # By module: the file that it looks for in the current folder when it is imported.
 READ_AT_IMPORT = {"matplotlib": "matplotlibrc", "dotenv": ".env"}
-GUARD_MODULES = ("_gpubroker_guard", "_gpubroker_paths", "_gpubroker_devices", "_gpubroker_share")
+GUARD_MODULES = ("_gpubroker_guard", "_gpubroker_paths", "_gpubroker_devices", "_gpubroker_heard", "_gpubroker_share")
 
 
 def _stamp(path: str) -> "tuple[int, int] | None":

@@ -24,6 +24,7 @@ MAX_DESCRIPTORS = 8
 IS_WRAPPER = "its Python is a program that starts another"
 # These differ from job to job, or from login to login, and Python does not read them at its start.
 OF_ONE_JOB = (b"GPU_BROKER_", b"CUDA_VISIBLE_DEVICES", b"PWD", b"OLDPWD", b"SSH_C", b"XDG_SESSION_", b"PYTHONPATH")
+SHELL_BOOKKEEPING = {b"_", b"SHLVL"}
 
 
 def _receive(channel: "_socket.socket") -> "tuple[Any, list[int]]":
@@ -86,7 +87,7 @@ def _why_start_anew(
     ahead: "_gpubroker_preload.Preloaded", argv: "list[str]", folders: "list[str]", changed: "set[bytes]"
 ) -> "str | None":
     """None if the job gets the same in this process as in a new one."""
-    if others := sorted(name for name in changed if not name.startswith(OF_ONE_JOB)):
+    if others := sorted(name for name in changed - SHELL_BOOKKEEPING if not name.startswith(OF_ONE_JOB)):
         return f"its {os.fsdecode(others[0])} differs from the last job's"
     why = ahead.why_wrong_for(folders, changed)
     if why or not ahead.modules:

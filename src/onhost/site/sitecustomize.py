@@ -29,7 +29,7 @@ def _start() -> None:
     import _gpubroker_paths
 
     flags, live_project, main_checkout, state, folder, base, write_root_count, *writable = settings.split("\x1f")
-    _gpubroker_guard.install(flags.split(), folder, base, writable[: int(write_root_count)], writable)
+    handlers = _gpubroker_guard.install(flags.split(), folder, base, writable[: int(write_root_count)], writable)
     built = os.environ.get("GPU_BROKER_BUILT", "")
     _gpubroker_paths.redirect(
         [path for path in (live_project, main_checkout, built) if path], folder, f"{state}/trees/"
@@ -48,7 +48,7 @@ def _start() -> None:
     if main_pid == str(os.getpid()):
         import _gpubroker_heard
 
-        _gpubroker_heard.record(signals_file)
+        _gpubroker_heard.record(signals_file, handlers)
     _chain()
 
 

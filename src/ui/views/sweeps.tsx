@@ -41,7 +41,7 @@ export function SweepsView(): VNode {
                         <CountsBar counted={sweep} />
                       </td>
                       <td>
-                        {sweep.best[0]
+                        {typeof sweep.best[0]?.metrics[sweep.metric!] === "number"
                           ? `${sweep.average_over ? "mean " : ""}${sweep.metric} ${
                             numberText(sweep.best[0].metrics[sweep.metric!])
                           }`

@@ -7,7 +7,7 @@ import { mentionRentals } from "../../render/rental_text.ts";
 import { withSession } from "../../session.ts";
 
 export function define(command: Command): void {
-  const flags = toolFlags(command, listGpuJobs);
+  const flags = toolFlags(command, listGpuJobs, { descriptions: { sweep_id: "Only the runs of this sweep" } });
   withSession(command, async (session) => {
     await mentionRentals(session);
     const result = await session.callForAll(listGpuJobs, flags(), "jobs", command.opts().limit ?? 1);

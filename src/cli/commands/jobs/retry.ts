@@ -1,10 +1,25 @@
 import type { Command } from "commander";
 import { CHANGEABLE } from "../../../jobs/submit/retry.ts";
 import { manageGpuJob } from "../../../tools/jobs/manage_gpu_job.ts";
+import { jobParameters } from "../../../tools/parameters.ts";
 import { toolFlags } from "../../flags.ts";
 import { reportJobOrSweep } from "../../render/sweep_text.ts";
 import { withSession } from "../../session.ts";
 import { inputsFromHere } from "./launch_words.ts";
+
+/** The tool's own are short, to save an agent's context. A launch's defaults do not hold here. */
+const DESCRIPTIONS = {
+  ...Object.fromEntries(
+    Object.entries(jobParameters).map((
+      [name, { description = "" }],
+    ) => [name, description.replace(/(\. )?Default\b.*/, "")]),
+  ),
+  host: "Another host",
+  queue: "Wait in line for a GPU",
+  on_time_limit: "What reaching the limit means",
+  args: "In place of the earlier ones",
+  inputs: "In place of the earlier ones",
+};
 
 export function define(command: Command): void {
   command.argument("<id>", "an id, or its last characters")
@@ -12,6 +27,7 @@ export function define(command: Command): void {
     .option("--detach", "return at once, as it does anyway");
   const flags = toolFlags(command, manageGpuJob, {
     only: ["queue", "args", ...CHANGEABLE],
+    descriptions: DESCRIPTIONS,
   });
   withSession(command, async (session) => {
     const [job_id, ...words] = command.args;

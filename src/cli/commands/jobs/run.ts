@@ -68,7 +68,8 @@ export function define(command: Command): void {
     note(...warningLines(command.opts().detach ? job.warnings : await launchWarnings(session, job)));
     if (!command.opts().detach) await attach(session, job);
     if (!session.json) {
-      note(job.waiting_for ? waitingForText(job.waiting_for) : `${job.job_lifecycle} on ${placeText(job)}`);
+      const where = job.host === null ? "" : ` on ${placeText(job)}`;
+      note(job.waiting_for ? waitingForText(job.waiting_for) : job.job_lifecycle + where);
     }
     session.report(job, () => [job.job_id]);
   });

@@ -43,9 +43,12 @@ export function define(command: Command): void {
   command.argument("<id...>", "ids, or their last characters");
   command.addHelpText(
     "after",
-    "\nWithout --wait-sec it waits for as long as it takes. Exits 0 if what it waited for succeeded.",
+    "\nExits 0 if what it waited for succeeded.",
   );
-  toolFlags(command, waitForJobs, { only: ["until", "wait_sec"] });
+  toolFlags(command, waitForJobs, {
+    only: ["until", "wait_sec"],
+    descriptions: { wait_sec: "Default: as long as it takes" },
+  });
   withSession(command, async (session) => {
     const result = await waitWithProgress(session, command.args, command.opts());
     const boards = await Promise.all(result.sweeps.map((sweep) => sweepLines(session, sweep)));

@@ -162,7 +162,7 @@ async function ownChecks(config: string | undefined, options: { build?: boolean;
 }
 
 export function define(command: Command): void {
-  command.addArgument(new Argument("[what]", "as in gpu-mcp; the same without it").choices(["check"]))
+  command.addArgument(new Argument("[what]", "ignored; accepted because gpu-mcp has it").choices(["check"]))
     .option("--config <file>", "the policy; default: found upward from here")
     .option("--build", "build the policy's [environment] on every host that lacks it")
     .option("--notify", "send a test to the policy's [notify]")

@@ -98,6 +98,7 @@ export function define(command: Command): void {
       if (link && node.length) command.error("error: --node is for a policy here, and a server has its own");
       const { written, notes, next } = await (link ? joinServer(link, client) : initialize({ config, client, node }));
       if (given === false) notes.unshift("This folder no longer works through a server.");
+      if (given === false && !client.length) next.push("For each agent that did, run `gpubroker init --client NAME`.");
       if (command.opts().json) return printJson({ written, notes, next });
       print(
         ...(written.length
