@@ -3,10 +3,13 @@ import { statOf } from "../src/base/paths.ts";
 import { readSkipped, SKIPPED_FILE_VARIABLE } from "../tests/rig/skipped.ts";
 import { testSummary } from "./test_summary.ts";
 
+/** The first folders' tests mostly wait, so one that only computes goes beside them. */
+const ALL = ["tests/projects/libraries_test.ts", "tests/"];
+
 const namesTests = Deno.args.some((word) => word.includes("/") && statOf(word));
 const notes = Deno.makeTempFileSync({ prefix: "gpubroker-skipped-" });
 const tests = new Deno.Command(Deno.execPath(), {
-  args: ["test", "-A", "--no-check", "--parallel", ...(namesTests ? [] : ["tests/"]), ...Deno.args],
+  args: ["test", "-A", "--no-check", "--parallel", ...(namesTests ? [] : ALL), ...Deno.args],
   env: { [SKIPPED_FILE_VARIABLE]: notes },
 }).spawn();
 

@@ -23,16 +23,16 @@ test("twenty jobs wait for one build, hold no GPU, and hold up no other work", N
   const other = await agent.launch(world.script(`hold("other")`), { gpu_count: 2 });
   await agent.statusShows(jobs[0], ({ waiting_for }) => /max_gpus/.test(waiting_for));
   const following = world.spawn(["logs", "-f", jobs[0].job_id]);
-  const reader = following.stdout.getReader();
-  assert.match(new TextDecoder().decode((await reader.read()).value), /\$ uv/);
-  reader.releaseLock();
+  for (const [stream, expected] of [[following.stdout, /\$ uv/], [following.stderr, /^waiting for /m]] as const) {
+    const reader = stream.getReader();
+    assert.match(new TextDecoder().decode((await reader.read()).value), expected);
+    reader.releaseLock();
+  }
   world.release("other");
   assert.equal((await agent.wait(other)).job_lifecycle, "succeeded");
   release();
   for (const job of jobs) assert.equal((await agent.wait(job)).log_tail, "2.0");
-  const followed = await finished(following);
-  assert.equal(followed.stdout, "2.0\n");
-  assert.match(followed.stderr, /^waiting for /m);
+  assert.equal((await finished(following)).stdout, "2.0\n");
   assert.equal(buildsOn(host).length, 1);
 });
 

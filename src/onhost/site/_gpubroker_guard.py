@@ -16,7 +16,7 @@ if TYPE_CHECKING:
     from typing import Any
 
 WRITE_FLAGS = os.O_WRONLY | os.O_RDWR | os.O_CREAT | os.O_TRUNC | os.O_APPEND
-PLUMBING = ("subprocess", "os", "asyncio", "pty", __name__)
+PLUMBING = ("subprocess", "os", "asyncio", "pty", "_gpubroker_heard", __name__)
 STANDARD_LIBRARY = os.path.dirname(os.__file__) + "/"
 AF_INET, AF_INET6, SOCK_DGRAM = 2, 10, 2
 EACCES = 13
