@@ -36,6 +36,7 @@ ENDING_SIGNALS = (signal.SIGTERM, signal.SIGUSR1)
 CREDENTIALS = struct.Struct("3i")
 # An import that has used the GPU is not tried again for this long.
 GPU_USE_REMEMBERED_SEC = 86400
+IS_SCRIPT = "its Python is a script that starts another, as pyenv's is. Set python in the policy to the real one"
 INHERITED = ("Umask:", "Gid:", "Groups:", "Cpus_allowed:", "Mems_allowed:", "NoNewPrivs:", "Seccomp:")
 
 
@@ -126,7 +127,7 @@ def _start_interpreter(host: Host, spec: Json, secrets: dict[str, str]) -> HeadS
     """Starts it like the job of `spec`. It sees that job's GPUs, so that an import which uses one can be noticed."""
     run, modules = Run(host, spec["id"]), spec["waiting"]["preload"]
     if is_script(spec["python"]):
-        return HeadStart(None, "its Python is a script that starts another" if modules else None)
+        return HeadStart(None, IS_SCRIPT if modules else None)
     marker = host.path("preloads", hashlib.sha256(encode([spec["python"], modules])).hexdigest())
     with suppress(OSError):
         if time.time() - os.stat(marker).st_mtime < GPU_USE_REMEMBERED_SEC:
