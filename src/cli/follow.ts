@@ -7,8 +7,8 @@ import {
   lifecycleText,
   metricsText,
   nearPath,
+  onPlaceText,
   outputsText,
-  placeText,
   troubleLines,
   waitingForText,
 } from "./render/job_text.ts";
@@ -26,7 +26,7 @@ export function showProgress(job: JobView): void {
 function showPiece({ json }: Session, job: JobView, piece: LogPiece): void {
   if (piece.kind === "started") {
     note(
-      job.host === null ? job.job_id : `${job.job_id} on ${placeText(job)}`,
+      job.job_id + onPlaceText(job),
       ...(job.left_behind ? [`left behind: ${job.left_behind.join(", ")}`] : []),
     );
   } else if (piece.kind === "ended") note(`attempt ${piece.attempt} ended${piece.code ? `: ${piece.code}` : ""}`);

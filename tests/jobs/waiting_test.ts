@@ -142,7 +142,10 @@ test("preload imports ahead, and a job that would notice starts normally", [], a
     for (const code of acts) {
       assert.equal((await launchWaitedFor(`${code}\n${SHOWS}`))[0], "fresh", code);
     }
-    world.write("jobs/model.py", `"""A model."""\nimport time\nBEGAN = time.time()\nimport heavy\nprint("built")`);
+    world.write(
+      "jobs/model.py",
+      `"""A model."""\nSIZE = 3\nimport time\nBEGAN = time.time()\nimport heavy\nprint("built")`,
+    );
     assert.deepEqual([(await launchWaitedFor(`import model\n${SHOWS}`))[0], warnings], ["waited", ""]);
   });
   await t.step("a variable that another file of the project sets first", async () => {

@@ -47,6 +47,11 @@ export function waitingForText(what: string): string {
   return `waiting for ${inShellWords(what)}`;
 }
 
+/** Such as " on gpu01 GPU 0". Empty for a job that has no host. */
+export function onPlaceText(job: Parameters<typeof placeText>[0]): string {
+  return job.host === null ? "" : ` on ${placeText(job)}`;
+}
+
 export function nearPath(path: string): string {
   return isWithin(path, Deno.cwd()) ? relative(Deno.cwd(), path) : path;
 }

@@ -98,7 +98,8 @@ def installed_folders(checkouts: "list[str]", snapshot: str, trees: str) -> "lis
     """The parts of the working folder in which `redirect` will have the installed project's modules found."""
     mapped = _mapper(checkouts, snapshot, trees)
     modules = [path.removesuffix("/__init__.py") for table in _editable_tables() for path in table.values()]
-    return [mapped(path) for path in (*sys.path, *map(os.path.dirname, modules)) if mapped(path) != path]
+    entries = [*sys.path, *map(os.path.dirname, modules)]
+    return [target for entry in entries if (target := mapped(entry)) != entry]
 
 
 def redirect(checkouts: "list[str]", snapshot: str, trees: str) -> None:

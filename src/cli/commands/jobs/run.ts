@@ -7,7 +7,7 @@ import { runPythonOnGpu } from "../../../tools/jobs/run_python_on_gpu.ts";
 import { viewLaunch } from "../../../tools/shell/views.ts";
 import { toolFlags } from "../../flags.ts";
 import { exitStatusOf, INTERRUPTED, printLog, summaryLines } from "../../follow.ts";
-import { placeText, waitingForText, warningLines } from "../../render/job_text.ts";
+import { onPlaceText, waitingForText, warningLines } from "../../render/job_text.ts";
 import { Exit, note, printJson, progress } from "../../render/output.ts";
 import { canPrompt, choose } from "../../render/prompt.ts";
 import { type Session, withSession } from "../../session.ts";
@@ -68,8 +68,7 @@ export function define(command: Command): void {
     note(...warningLines(command.opts().detach ? job.warnings : await launchWarnings(session, job)));
     if (!command.opts().detach) await attach(session, job);
     if (!session.json) {
-      const where = job.host === null ? "" : ` on ${placeText(job)}`;
-      note(job.waiting_for ? waitingForText(job.waiting_for) : job.job_lifecycle + where);
+      note(job.waiting_for ? waitingForText(job.waiting_for) : job.job_lifecycle + onPlaceText(job));
     }
     session.report(job, () => [job.job_id]);
   });
